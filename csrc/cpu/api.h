@@ -1,0 +1,33 @@
+// The CPU back end's entry points.
+#pragma once
+
+#include "../args.h"
+
+namespace gcn::cpu {
+
+void aggregate(const AggregateArgs& args, int threads);
+void sddmm(const SddmmArgs& args, int threads);
+
+// A contiguous array of int32 or, if `wide`, int64.
+struct Indices {
+  const void* data;
+  bool wide;
+};
+
+// Copies `count` indices to `out`. Returns whether all of them lie in [0, limit).
+bool narrow_indices(Indices from, int64_t count, int32_t limit, int32_t* out, int threads);
+
+bool same_indices(Indices a, const int32_t* b, int64_t count, int threads);
+
+// Returns whether `row` never decreases.
+bool is_sorted(const int32_t* row, int64_t count, int threads);
+
+// Fills rowptr [rows + 1] for `count` entries whose rows are sorted.
+void compress_rows(const int32_t* row, int64_t count, int32_t rows, int32_t* rowptr, int threads);
+
+// Sorts `count` entries by row, stably. Fills rowptr [rows + 1] and out [count], which receives
+// each entry's payload or, if `payload` is null, its position in the input.
+void sort_by_row(const int32_t* row, const int32_t* payload, int64_t count, int32_t rows,
+                 int32_t* rowptr, int32_t* out, int threads);
+
+}  // namespace gcn::cpu

@@ -1,0 +1,37 @@
+#include "isa.h"
+
+#include <atomic>
+#include <vector>
+
+namespace gcn::cpu {
+namespace {
+
+std::vector<const Kernels*> detect() {
+  std::vector<const Kernels*> found;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl")) {
+      found.push_back(&kAvx512);
+    }
+    found.push_back(&kAvx2);
+  }
+#endif
+  found.push_back(&kPortable);
+  return found;
+}
+
+const std::vector<const Kernels*> supported = detect();
+std::atomic<const Kernels*> active{supported.front()};
+
+}  // namespace
+
+const Kernels* supported_isa(int index) {
+  return index < static_cast<int>(supported.size()) ? supported[index] : nullptr;
+}
+
+const Kernels& active_isa() { return *active; }
+
+void activate_isa(const Kernels& kernels) { active = &kernels; }
+
+}  // namespace gcn::cpu

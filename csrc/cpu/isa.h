@@ -1,0 +1,22 @@
+// The instruction sets for which the kernels are compiled, and the choice among them.
+#pragma once
+
+#include "../args.h"
+
+namespace gcn::cpu {
+
+// Single-threaded kernels over a range of the work.
+struct Kernels {
+  const char* name;
+  void (*aggregate)(const AggregateArgs&, int32_t first_row, int32_t last_row);
+  void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
+};
+
+extern const Kernels kPortable, kAvx2, kAvx512;
+
+// The sets that this CPU runs, best first; null past the last.
+const Kernels* supported_isa(int index);
+const Kernels& active_isa();
+void activate_isa(const Kernels& kernels);
+
+}  // namespace gcn::cpu

@@ -1,0 +1,7 @@
+#include "kernels.h"
+
+namespace gcn::cpu {
+
+const Kernels kAvx2 = make_kernels<32, 12>("avx2");
+
+}  // namespace gcn::cpu

@@ -1,0 +1,7 @@
+#include "kernels.h"
+
+namespace gcn::cpu {
+
+const Kernels kAvx512 = make_kernels<64, 16>("avx512");
+
+}  // namespace gcn::cpu

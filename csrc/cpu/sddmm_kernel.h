@@ -1,0 +1,56 @@
+// The SDDMM kernel, compiled once for each instruction set. It walks the edge list as the caller
+// gave it, so the work is even and the output needs no permutation.
+#pragma once
+
+#include "../args.h"
+#include "simd.h"
+
+namespace gcn::cpu {
+namespace {
+
+// The columns that do not fill a vector go to ever shorter ones.
+template <class T, int kLanes>
+GCN_INLINE T dot(const T* a, const T* b, int64_t width) {
+  using S = Simd<T, kLanes>;
+  T total = 0;
+  int64_t c = 0;
+  if (width >= kLanes) {
+    typename S::Vec even = {}, odd = {};
+    for (; c + 2 * kLanes <= width; c += 2 * kLanes) {
+      even = S::fma(S::load(a + c), S::load(b + c), even);
+      odd = S::fma(S::load(a + c + kLanes), S::load(b + c + kLanes), odd);
+    }
+    if (c + kLanes <= width) {
+      even = S::fma(S::load(a + c), S::load(b + c), even);
+      c += kLanes;
+    }
+    total = S::sum(even + odd);
+  }
+  if constexpr (kLanes > 1) {
+    if (c < width) total += dot<T, kLanes / 2>(a + c, b + c, width % kLanes);
+  }
+  return total;
+}
+
+template <class T, int kLanes>
+void sddmm_typed(const SddmmArgs args, int64_t first, int64_t last) {
+  const T* a = static_cast<const T*>(args.a);
+  const T* b = static_cast<const T*>(args.b);
+  T* out = static_cast<T*>(args.out);
+  for (int64_t e = first; e < last; ++e) {
+    out[e] = dot<T, kLanes>(a + args.target[e] * args.a_stride, b + args.source[e] * args.b_stride,
+                            args.width);
+  }
+}
+
+template <int kBytes>
+void sddmm_edges(const SddmmArgs& args, int64_t first, int64_t last) {
+  if (args.dtype == Dtype::kFloat32) {
+    sddmm_typed<float, kBytes / 4>(args, first, last);
+  } else {
+    sddmm_typed<double, kBytes / 8>(args, first, last);
+  }
+}
+
+}  // namespace
+}  // namespace gcn::cpu

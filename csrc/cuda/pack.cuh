@@ -1,0 +1,59 @@
+// A few adjacent features, moved in one instruction and held in the type of sums.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstring>
+#include <type_traits>
+
+namespace gcn::cuda {
+
+template <class T>
+using SumType = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <int kBytes>
+using Word = std::conditional_t<
+    kBytes == 16, uint4,
+    std::conditional_t<kBytes == 8, uint2,
+                       std::conditional_t<kBytes == 4, unsigned int, unsigned short>>>;
+
+template <class T, int kVector>
+struct Pack {
+  using Bits = Word<sizeof(T) * kVector>;
+  static_assert(sizeof(Bits) == sizeof(T) * kVector, "a pack is 2, 4, 8 or 16 bytes");
+
+  SumType<T> v[kVector];
+
+  // Loading is apart from unpacking so that a kernel can start several loads before it uses one.
+  // `from` must be aligned to the pack's size, and no thread of the kernel may write it.
+  static __device__ __forceinline__ Bits load(const T* from) {
+    return __ldg(reinterpret_cast<const Bits*>(from));
+  }
+
+  static __device__ __forceinline__ Pack unpack(Bits bits) {
+    T stored[kVector];
+    memcpy(static_cast<void*>(stored), &bits, sizeof bits);
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) pack.v[i] = static_cast<SumType<T>>(stored[i]);
+    return pack;
+  }
+
+  __device__ __forceinline__ void store(T* to) const {
+    T stored[kVector];
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) stored[i] = static_cast<T>(v[i]);
+    Bits bits;
+    memcpy(&bits, stored, sizeof bits);
+    *reinterpret_cast<Bits*>(to) = bits;
+  }
+
+  __device__ __forceinline__ void add_scaled(SumType<T> scale, const Pack& other) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) v[i] += scale * other.v[i];
+  }
+};
+
+}  // namespace gcn::cuda

@@ -1,0 +1,109 @@
+"""Builds gcn_ext._C with ninja. The environment variables are described in docs/install.md."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = Path(__file__).resolve().parent / "csrc"
+ISA_FLAGS = {
+    "isa_avx2": ["-mavx2", "-mfma"],
+    "isa_avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512vl"],
+}
+# Apple's compiler ships no OpenMP, so there the kernels use one thread.
+OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
+
+
+def find_nvcc() -> str | None:
+    wanted = os.environ.get("GCN_EXT_CUDA", "")
+    if wanted not in ("", "0", "1"):
+        raise SystemExit(f"GCN_EXT_CUDA is {wanted!r}; use 0, 1 or leave it unset")
+    if wanted == "0":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    if wanted == "1" and not nvcc:
+        raise SystemExit("GCN_EXT_CUDA=1, but nvcc was not found: set CUDA_HOME or PATH")
+    return nvcc
+
+
+def cuda_targets() -> list[str]:
+    """Machine code for each architecture, and PTX for the newest so that later cards run too."""
+    text = os.environ.get("GCN_EXT_CUDA_ARCHS") or "75 80 90"
+    names = re.findall(r"[^\s,;]+", re.sub(r"\.|sm_|\+PTX", "", text))
+    if not names or not all(name.isdigit() for name in names):
+        raise SystemExit(f"GCN_EXT_CUDA_ARCHS is {text!r}; write it like '80 90' or '8.0;9.0'")
+    archs = sorted({int(name) for name in names})
+    return [f"sm_{arch}" for arch in archs] + [f"compute_{archs[-1]}"]
+
+
+def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
+    """The command that compiles each source, and the one that links them."""
+    cxx = shlex.split(os.environ.get("CXX", "c++"))
+    common = ["-std=c++17", "-O3"]
+    host = [*cxx, *common, *OPENMP, "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+    host += ["-Wall", "-Wextra", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    includes = [pybind11.get_include(), sysconfig.get_path("include")]
+    module = [*host, *(f"-isystem{path}" for path in includes)]
+    link = [*cxx, "-shared", *OPENMP]
+    if sys.platform == "darwin":
+        link += ["-undefined", "dynamic_lookup"]
+
+    commands = {}
+    if nvcc := find_nvcc():
+        targets = cuda_targets()
+        driver = [nvcc, "-ccbin", cxx[-1]] if "CXX" in os.environ else [nvcc]
+        driver += [f"-gencode=arch=compute_{name.split('_')[1]},code={name}" for name in targets]
+        device = [*driver, *common, "-lineinfo", "-Xcompiler=-fPIC,-fvisibility=hidden"]
+        commands.update(dict.fromkeys(sorted(SOURCES.glob("cuda/*.cu")), device))
+        module.append(f'-DGCN_EXT_WITH_CUDA="{" ".join(targets)}"')
+        # A private, static runtime lets the module load beside any torch, and without a driver.
+        link = [*driver, "-shared", "-cudart=static", "-Xcompiler=-fopenmp"]
+        link += ["-Xlinker=--exclude-libs=ALL"]
+
+    commands[SOURCES / "python/module.cpp"] = module
+    for source in sorted(SOURCES.glob("cpu/*.cpp")):
+        if source.stem not in ISA_FLAGS or platform.machine() == "x86_64":
+            commands[source] = [*host, *ISA_FLAGS.get(source.stem, [])]
+    return commands, link
+
+
+def ninja_file(commands: dict[Path, list[str]], link: list[str]) -> str:
+    def quote(words: list[str]) -> str:
+        return shlex.join(words).replace("$", "$$")
+
+    lines = [
+        "rule compile\n  command = $cc -MD -MF $out.d -c $in -o $out",
+        "  depfile = $out.d\n  deps = gcc\n  description = compile $in",
+        f"rule link\n  command = {quote(link)} $in -o $out\n  description = link",
+    ]
+    objects = [f"{source.name}.o" for source in commands]
+    for (source, command), target in zip(commands.items(), objects, strict=True):
+        path = re.sub(r"([$ :])", r"$\1", str(source))
+        lines.append(f"build {target}: compile {path}\n  cc = {quote(command)}")
+    return "\n".join([*lines, f"build module.so: link {' '.join(objects)}\n"])
+
+
+class NinjaBuild(build_ext):
+    def build_extension(self, ext: Extension) -> None:
+        folder = Path(self.build_temp)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "build.ninja").write_text(ninja_file(*build_commands()))
+        # The scripts folder is not on PATH when an environment is used without activating it.
+        path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+        subprocess.run([shutil.which("ninja", path=path) or "ninja", "-C", folder], check=True)
+        target = Path(self.get_ext_fullpath(ext.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / "module.so", target)
+
+
+setup(ext_modules=[Extension("gcn_ext._C", sources=[])], cmdclass={"build_ext": NinjaBuild})
