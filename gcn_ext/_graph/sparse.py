@@ -1,0 +1,121 @@
+"""Reads sparse matrices, whose rows are targets."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import cache
+from .adjacency import Adjacency
+from .modes import is_eager, is_learned
+from .topology import Topology
+
+LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+
+
+def from_torch(matrix: Tensor, name: str, cached: bool) -> Adjacency:
+    """The entries in the matrix's own order. An uncoalesced one is coalesced first."""
+    if matrix.layout not in LAYOUTS or matrix.dim() != 2 or matrix.dense_dim() != 0:
+        raise TypeError(
+            f"{name} is a {matrix.layout} tensor of shape {list(matrix.shape)}; it must be a "
+            "COO, CSR or CSC matrix with two sparse dimensions, as from .to_sparse_csr()"
+        )
+    if matrix.layout == torch.sparse_coo and not matrix.is_coalesced():
+        # Coalescing would wrap a bad index round to a good one.
+        _check_range(name, matrix._indices(), matrix.shape)
+        entries = matrix.coalesce()
+    else:
+        entries = matrix
+    # Dynamo fails on a view of a sparse tensor.
+    values = entries.values()
+    values = values.clone() if is_learned(values) else values.detach()
+    targets, sources = matrix.shape
+    if not is_eager(values):
+        return Adjacency(torch.stack(_coordinates(entries, name)), sources, targets, values)
+
+    def build() -> Topology:
+        source, target = _coordinates(entries, name)
+        try:
+            return Topology(source, target, sources, targets)
+        except IndexError:
+            _check_range(name, torch.stack([target, source]), matrix.shape)
+            raise
+
+    size = cache.Size(sources, targets, values.shape[0], matrix.device)
+    topology = cache.find(matrix, size, lambda t: _matches(entries, t), build) if cached else build()
+    return Adjacency.of(topology).with_weight(values)
+
+
+def from_scipy(matrix: Any) -> Adjacency:
+    """The entries in the order of `matrix.tocoo()`."""
+    if matrix.ndim != 2:
+        raise ValueError(f"adj has shape {matrix.shape}; it must have two dimensions")
+    if matrix.format in ("csr", "csc", "bsr"):
+        # SciPy's conversion trusts the pointers.
+        pointers = torch.tensor(matrix.indptr)
+        _check_pointers("adj", pointers, len(matrix.indices), None)
+        matrix.check_format(full_check=False)
+    entries = matrix.tocoo(copy=False)
+    target, source, values = (
+        torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        for array in (entries.row, entries.col, entries.data)
+    )
+    targets, sources = map(int, matrix.shape)
+    return Adjacency.of(Topology(source, target, sources, targets)).with_weight(values)
+
+
+def _compressed(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    if matrix.layout == torch.sparse_csr:
+        return matrix.crow_indices(), matrix.col_indices()
+    return matrix.ccol_indices(), matrix.row_indices()
+
+
+def _coordinates(matrix: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """(source, target)"""
+    if matrix.layout == torch.sparse_coo:
+        target, source = matrix.indices().unbind()
+        return source, target
+    by_source = matrix.layout == torch.sparse_csc
+    pointers, inner = _compressed(matrix)
+    if not {pointers.dtype, inner.dtype} <= {torch.int32, torch.int64}:
+        raise TypeError(f"{name} has {pointers.dtype} and {inner.dtype} indices; use int64")
+    _check_pointers(name, pointers, inner.numel(), matrix.shape[by_source])
+    outer = torch.repeat_interleave(pointers.diff(), output_size=inner.numel())
+    return (outer, inner) if by_source else (inner, outer)
+
+
+def _matches(matrix: Tensor, topology: Topology) -> bool:
+    if matrix.layout == torch.sparse_coo:
+        return topology.has_edges(*_coordinates(matrix, ""))
+    pointers, inner = _compressed(matrix)
+    csr = topology.csr(matrix.layout == torch.sparse_csc)
+    same = topology.backend.same
+    return csr.presorted and same(pointers, csr.rowptr) and same(inner, csr.col)
+
+
+def _check_pointers(name: str, pointers: Tensor, entries: int, rows: int | None) -> None:
+    fix = f"they must rise from 0 to the number of entries, {entries}"
+    if pointers.dim() != 1 or not len(pointers) or rows not in (None, len(pointers) - 1):
+        raise ValueError(f"{name} has {pointers.numel()} row pointers; it needs one more than rows")
+    first, last = int(pointers[0]), int(pointers[-1])
+    if (first, last) != (0, entries):
+        raise ValueError(f"the row pointers of {name} run from {first} to {last}; {fix}")
+    falls = pointers[1:] < pointers[:-1]
+    if falls.any():
+        row = int(falls.nonzero()[0])
+        begin, end = pointers[row : row + 2].tolist()
+        raise ValueError(
+            f"the row pointers of {name} decrease from {begin} to {end} at row {row}; {fix}"
+        )
+
+
+def _check_range(name: str, indices: Tensor, shape: torch.Size) -> None:
+    limits = torch.tensor(shape, device=indices.device).unsqueeze(1)
+    outside = ((indices < 0) | (indices >= limits)).any(0)
+    if outside.any():
+        entry = tuple(indices[:, int(outside.nonzero()[0])].tolist())
+        raise IndexError(
+            f"{name} has an entry at {entry}, outside its shape {list(shape)}; "
+            "indices count from 0 and must be below the size"
+        ) from None

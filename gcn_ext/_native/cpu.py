@@ -1,0 +1,91 @@
+"""The CPU back end. It follows torch.set_num_threads on every call."""
+
+import os
+
+import torch
+from torch import Tensor, get_num_threads
+
+from .. import _C
+from .backend import Backend, Csr, Matrix, edge_addresses
+from .buffers import address, in_memory, sum_type
+
+
+class CpuBackend(Backend):
+    asynchronous = False
+
+    def memory(self, device: torch.device) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+    def narrow(self, indices: Tensor, limit: int, owned: Tensor) -> bool:
+        indices = in_memory(indices.contiguous())
+        wide = indices.dtype == torch.int64
+        return _C.cpu.narrow_indices(
+            address(indices), wide, owned.numel(), limit, address(owned), get_num_threads()
+        )
+
+    def same(self, indices: Tensor, owned: Tensor) -> bool:
+        if indices.shape != owned.shape:
+            return False
+        indices = in_memory(indices.contiguous())
+        wide = indices.dtype == torch.int64
+        return _C.cpu.same_indices(
+            address(indices), wide, address(owned), owned.numel(), get_num_threads()
+        )
+
+    def compress(self, row: Tensor, col: Tensor, rows: int, columns: int) -> Csr:
+        count, threads = row.numel(), get_num_threads()
+        if not _C.cpu.is_sorted(address(row), count, threads):
+            return Csr(rows, columns, *_sort_by_row(row, col, rows), presorted=False)
+        rowptr = row.new_empty(rows + 1)
+        _C.cpu.compress_rows(address(row), count, rows, address(rowptr), threads)
+        return Csr(rows, columns, rowptr, col, presorted=True)
+
+    def order(self, csr: Csr, row: Tensor) -> Tensor:
+        if csr.order is None:
+            csr.order = _sort_by_row(row, None, csr.rows)[1]
+        return csr.order
+
+    def _aggregate(self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+        if x.dtype != matrix.dtype:
+            return self._aggregate(matrix, _widen(x), bias, relu).to(x.dtype)
+        width = x.shape[1]
+        out = x.new_empty((matrix.csr.rows, width))
+        _C.cpu.aggregate(
+            matrix.addresses(x.dtype),
+            address(x),
+            x.stride(0),
+            width,
+            address(bias),
+            relu,
+            address(out),
+            get_num_threads(),
+        )
+        return out
+
+    def _sddmm(self, edges: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype != sum_type(a.dtype):
+            a, b = _widen(a), _widen(b)
+        out = a.new_empty(edges.shape[1])
+        _C.cpu.sddmm(
+            edge_addresses(edges, a.dtype),
+            address(a),
+            a.stride(0),
+            address(b),
+            b.stride(0),
+            a.shape[1],
+            address(out),
+            get_num_threads(),
+        )
+        return out
+
+
+def _widen(x: Tensor) -> Tensor:
+    return x.to(torch.float32, memory_format=torch.contiguous_format)
+
+
+def _sort_by_row(row: Tensor, payload: Tensor | None, rows: int) -> tuple[Tensor, Tensor]:
+    count = row.numel()
+    rowptr, out = row.new_empty(rows + 1), row.new_empty(count)
+    pointers = address(rowptr), address(out)
+    _C.cpu.sort_by_row(address(row), address(payload), count, rows, *pointers, get_num_threads())
+    return rowptr, out
