@@ -1,0 +1,1 @@
+"""The differentiable operations, from the public functions down to the back ends."""

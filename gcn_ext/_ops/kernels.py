@@ -1,0 +1,99 @@
+"""The ops on real tensors, without autograd."""
+
+import torch
+from torch import Tensor
+
+from .._graph.adjacency import Adjacency, resolved, topology_of
+from .._graph.topology import Loops, Topology
+from .._native import Matrix, sum_type
+from .rule import Counts, Factors, Rule, check_degrees, factors, needs_loops, times
+
+# A model uses a few rules; a schedule for loop_weight could bring any number.
+_MAX_MATRICES = 32
+
+
+def aggregate(
+    adjacency: Adjacency,
+    rule: Rule,
+    transposed: bool,
+    x: Tensor,
+    diagonal: Tensor | None,
+    bias: Tensor | None,
+    relu: bool,
+) -> Tensor:
+    adjacency = resolved(adjacency, remember=not rule.is_plain())
+    topology, constants = topology_of(adjacency).borrow(), adjacency.constants
+    backend = topology.backend
+    key = (topology.key, rule, transposed, sum_type(x.dtype))
+    matrix = None if constants is None else constants.matrices.get(key)
+    if constants is not None and constants.shared:
+        backend.borrow(constants.shared, topology.edges.device)
+    if matrix is None:
+        with torch.no_grad():
+            matrix = _matrix(topology, adjacency, rule, transposed, key[-1])
+        room = constants is not None and len(constants.matrices) < _MAX_MATRICES
+        if constants is not None and room and not backend.is_capturing(matrix.device):
+            tensors = [matrix.value, matrix.row_scale, matrix.diagonal]
+            matrix.shared = backend.share(tensors, matrix.device, wait=False)
+            constants.matrices[key] = matrix
+    elif matrix.shared:
+        backend.borrow(matrix.shared, matrix.device)
+    if diagonal is not None:
+        if not rule.is_plain():
+            raise ValueError("a diagonal can only be added to the plain rule")
+        matrix = Matrix(matrix.csr, matrix.dtype, matrix.value, None, diagonal)
+    return backend.aggregate(matrix, x, bias, relu)
+
+
+def sddmm(adjacency: Adjacency, a: Tensor, b: Tensor) -> Tensor:
+    topology = topology_of(adjacency).borrow()
+    sizes = topology.num_sources, topology.num_targets
+    return topology.backend.sddmm(topology.edges, *sizes, a, b)
+
+
+def counts(topology: Topology, reverse: bool, loops: bool) -> Counts:
+    found = topology.loops() if loops else Loops(None, None)
+    return Counts(topology.borrow().csr(reverse).rowptr.diff(), *found)
+
+
+def has_root(degree: Tensor, check: bool) -> Tensor:
+    if check:
+        check_degrees(degree)
+    return degree != 0
+
+
+def _matrix(
+    topology: Topology, adjacency: Adjacency, rule: Rule, transposed: bool, dtype: torch.dtype
+) -> Matrix:
+    rule.check(topology.num_sources, topology.num_targets)
+    if rule.is_plain():
+        weight, row_scale, col_scale, diagonal = adjacency.weight, None, None, None
+    else:
+        weight, row_scale, col_scale, diagonal = _factors(topology, adjacency, rule, dtype)
+    if transposed:
+        row_scale, col_scale = col_scale, row_scale
+    by_source = rule.reverse != transposed
+    csr = topology.csr(by_source)
+    # The column scale is folded into the values, which spares the kernel a second gather.
+    value = times(
+        None if weight is None else topology.in_csr_order(weight, by_source),
+        None if col_scale is None else col_scale.index_select(0, csr.col),
+    )
+    return Matrix(csr, dtype, value, row_scale, diagonal)
+
+
+def _factors(topology: Topology, adjacency: Adjacency, rule: Rule, dtype: torch.dtype) -> Factors:
+    backend, csr, constants = topology.backend, topology.csr(rule.reverse), adjacency.constants
+
+    def row_sums(weight: Tensor) -> Tensor:
+        matrix = Matrix(csr, dtype, topology.in_csr_order(weight, rule.reverse))
+        return backend.aggregate(matrix, weight.new_ones((csr.columns, 1)), None, False).squeeze(1)
+
+    # On a GPU, only a Graph's own negative weights are worth a wait, and that once.
+    check = rule.loop_weight < 0 or (constants is not None and constants.any_negative)
+    if backend.asynchronous:
+        check = check and constants is not None and not backend.is_capturing(csr.col.device)
+    else:
+        check = check or adjacency.weight is not None
+    found = counts(topology, rule.reverse, needs_loops(rule))
+    return factors(rule, adjacency.weight, dtype, found, row_sums, lambda d: has_root(d, check))
