@@ -1,0 +1,21 @@
+"""Graph convolution for PyTorch on fused CSR kernels."""
+
+from . import reference
+from ._graph.graph import Graph
+from ._nn.gcn import GCN
+from ._nn.gcn_conv import GCNConv
+from ._nn.sage_conv import SAGEConv
+from ._ops.functional import gcn_aggregate, sddmm, spmm
+from ._version import __version__
+
+__all__ = [
+    "GCN",
+    "GCNConv",
+    "Graph",
+    "SAGEConv",
+    "__version__",
+    "gcn_aggregate",
+    "reference",
+    "sddmm",
+    "spmm",
+]

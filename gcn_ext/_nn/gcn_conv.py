@@ -1,0 +1,131 @@
+"""GCNConv."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._graph.adjacency import Adjacency, reweighted
+from .._graph.modes import in_autocast, in_dynamo
+from .._ops.dense import linear
+from .._ops.inputs import GraphLike, as_adjacency, is_matrix, is_sparse, propagate, wants_relu
+from .._ops.rule import Rule
+from .linear import Features, as_features, is_bare, make_linear, shape_of, transform
+from .options import Propagating
+
+
+class GCNConv(Propagating):
+    """D̃^-1/2 (A + I) D̃^-1/2 x Wᵀ + b, with the arguments, state_dict and numbers of PyG's layer.
+
+    `cached` makes no difference: graphs are always cached, and never served stale.
+    `activation="relu"`, which PyG lacks, applies a ReLU in the same pass.
+    """
+
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        bias: bool = True,
+        *,
+        activation: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(kwargs.pop("aggr", "add"), **kwargs)
+        if add_self_loops and not normalize:
+            raise ValueError("add_self_loops=True needs normalize=True; add the loops yourself")
+        wants_relu(activation)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.improved, self.cached, self.normalize = improved, cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.activation = activation
+        self.lin = make_linear(in_channels, out_channels, bias=False, glorot=True)
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        self.lin.reset_parameters()
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """`x` is [..., N, F] or sparse; `edge_index` may also be a sparse matrix or a Graph."""
+        mean, relu = self.aggr == "mean", self.activation is not None
+        return gcn_forward(self, x, edge_index, edge_weight, mean, relu)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
+
+
+def gcn_forward(
+    layer: Any, x: Features, graph: GraphLike, edge_weight: Tensor | None, mean: bool, relu: bool
+) -> Tensor:
+    """Serves any layer with the attributes of PyG's GCNConv."""
+    if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
+        raise ValueError("x is a tuple, but GCNConv takes no bipartite features; use SAGEConv")
+    x = as_features(x, layer.node_dim)
+    if edge_weight is not None and is_sparse(graph):
+        _warn_once(layer, "edge_weight is ignored beside a sparse matrix; put it in the matrix")
+        edge_weight = None
+    shape = shape_of(x)
+    adjacency = reweighted(as_adjacency(graph, shape[-2], shape[-2], shape), edge_weight)
+    rule = _rule(layer, mean, is_matrix(graph), adjacency.weight is not None)
+    out = convolve(adjacency, rule, x, layer.lin, layer.bias, relu)
+    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim)
+
+
+def convolve(
+    adjacency: Adjacency, rule: Rule, x: Features, lin: Any, bias: Tensor | None, relu: bool
+) -> Tensor:
+    """relu?(M lin(x) + bias), with the aggregate on the narrower side of `lin`."""
+    weight = adjacency.weight
+    if (
+        isinstance(x, Tensor)
+        and is_bare(lin)
+        and lin.bias is None
+        and x.shape[-1] <= lin.weight.shape[0]
+        and (weight is None or weight.dtype == x.dtype)
+        and not in_autocast()
+    ):
+        return linear(propagate(adjacency, rule, x), lin.weight, bias, relu)
+
+    h = transform(lin, x)
+    # PyG's result is as wide as its widest term, which under autocast is float32.
+    dtype = h.dtype
+    for term in (bias, x if weight is None and rule.normalization != "none" else weight):
+        if isinstance(term, Tensor):
+            dtype = torch.promote_types(dtype, term.dtype)
+    return propagate(adjacency, rule, h.to(dtype), bias, relu)
+
+
+def _rule(layer: Any, mean: bool, matrix: bool, weighted: bool) -> Rule:
+    reverse = layer.flow == "target_to_source"
+    if not layer.normalize:
+        return Rule("none", "none", 1.0, mean, reverse)
+    if not layer.add_self_loops:
+        return Rule("symmetric", "none", 1.0, mean, reverse)
+    if layer.improved and not weighted:
+        _warn_once(
+            layer,
+            "as in PyG, improved=True has no effect on edges without weights; for self loops of "
+            "weight 2, pass edge_weight=torch.ones(num_edges)",
+        )
+    loop_weight = 2.0 if layer.improved and weighted else 1.0
+    return Rule("symmetric", "add" if matrix else "missing", loop_weight, mean, reverse)
+
+
+def _warn_once(layer: nn.Module, message: str) -> None:
+    if in_dynamo():  # a warning would break the graph
+        return
+    given = layer.__dict__.setdefault("_warnings_given", [])
+    if message not in given:
+        given.append(message)
+        warnings.warn(f"{type(layer).__name__}: {message}", stacklevel=2)

@@ -1,0 +1,111 @@
+"""SAGEConv."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._graph.adjacency import Adjacency
+from .._ops.dense import linear
+from .._ops.inputs import GraphLike, as_adjacency, propagate
+from .._ops.rule import Rule
+from .linear import Features, as_features, is_bare, make_linear, shape_of, transform
+from .options import Propagating
+
+Size = tuple[int | None, int | None] | None
+
+
+class SAGEConv(Propagating):
+    """mean(x of neighbours) Wᵀ + b + x Bᵀ, with the arguments, state_dict and numbers of PyG's."""
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        aggr: str = "mean",
+        normalize: bool = False,
+        root_weight: bool = True,
+        project: bool = False,
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(aggr, **kwargs)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.normalize, self.root_weight, self.project = normalize, root_weight, project
+        source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
+        if project:
+            if source <= 0:
+                raise ValueError(f"in_channels is {in_channels}, but project=True needs its value")
+            self.lin = make_linear(source, source, bias=True)
+        self.lin_l = make_linear(source, out_channels, bias=bias)
+        if root_weight:
+            self.lin_r = make_linear(target, out_channels, bias=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for lin in self.children():
+            lin.reset_parameters()  # type: ignore[operator]
+
+    def forward(
+        self, x: Tensor | tuple[Tensor, Tensor | None], edge_index: GraphLike, size: Size = None
+    ) -> Tensor:
+        """`x` is one tensor, or (x_source, x_target) for a bipartite graph of shape `size`."""
+        return sage_forward(self, x, edge_index, size, self.aggr == "mean")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
+
+
+def sage_forward(layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool) -> Tensor:
+    """Serves any layer with the attributes of PyG's SAGEConv."""
+    if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
+        first = as_features(x[0], layer.node_dim)
+        root = None if x[1] is None else as_features(x[1], layer.node_dim)
+    else:
+        first = root = as_features(x, layer.node_dim)
+    sources, targets = bipartite_size(first, root, graph, size)
+    adjacency = as_adjacency(graph, sources, targets, shape_of(first))
+
+    rule = Rule(mean=mean, reverse=layer.flow == "target_to_source")
+    sent = transform(layer.lin, first).relu() if layer.project else first
+    out = _neighbours(adjacency, rule, sent, layer.lin_l)
+
+    if layer.root_weight and root is not None:
+        own = transform(layer.lin_r, root)
+        if own.shape[-2] != out.shape[-2]:
+            raise ValueError(
+                f"x has {own.shape[-2]} target rows, but the graph has {out.shape[-2]} targets; "
+                "for a bipartite graph, pass (x_source, x_target)"
+            )
+        out = out + own
+    if layer.normalize:
+        out = torch.nn.functional.normalize(out, dim=-1)
+    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim)
+
+
+def _neighbours(adjacency: Adjacency, rule: Rule, x: Features, lin: Any) -> Tensor:
+    """lin(M x), with the aggregate on the narrower side of `lin`."""
+    if isinstance(x, Tensor) and (not is_bare(lin) or x.shape[-1] <= lin.weight.shape[0]):
+        return transform(lin, propagate(adjacency, rule, x))
+    if is_bare(lin):
+        return propagate(adjacency, rule, linear(x, lin.weight), lin.bias)
+    # Sparse features, for a lazy or hooked layer: its bias must come after the aggregate.
+    h = transform(lin, x)
+    return propagate(adjacency, rule, h if lin.bias is None else h - lin.bias, lin.bias)
+
+
+def bipartite_size(first: Features, root: Features | None, graph: Any, size: Size) -> tuple[int, int]:
+    """(sources, targets), as PyG infers them."""
+    sources = shape_of(first)[-2]
+    targets = None if root is None else shape_of(root)[-2]
+    if size is not None:
+        for given, found in zip(size, (sources, targets), strict=True):
+            if given is not None and found is not None and given != found:
+                raise ValueError(
+                    f"size is {size}, but x has {sources} sources and {targets} targets; "
+                    "size is (sources, targets)"
+                )
+        targets = size[1] if targets is None else targets
+    if targets is None:
+        targets = getattr(graph, "num_cols", None)  # of PyG's EdgeIndex
+    return sources, sources if targets is None else targets

@@ -1,0 +1,13 @@
+"""Our kernels inside PyG's own classes and tooling."""
+
+try:
+    import torch_geometric  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "gcn_ext.pyg needs PyG: pip install 'gcn-ext[pyg]'", name=error.name
+    ) from error
+
+from ._accelerate import accelerate, report
+from ._layers import GCNConv, SAGEConv
+
+__all__ = ["GCNConv", "SAGEConv", "accelerate", "report"]

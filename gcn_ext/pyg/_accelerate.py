@@ -1,0 +1,133 @@
+"""Converts a model's layers in place, by giving each a subclass with a faster propagate."""
+
+import weakref
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+
+from .._graph.adjacency import reweighted
+from .._graph.modes import in_dynamo
+from .._graph.topology import Topology
+from .._nn.sage_conv import bipartite_size
+from .._ops.inputs import as_adjacency, is_sparse, propagate
+from .._ops.rule import Rule
+from ._handover import as_stock, is_mean, needs_pyg
+from ._layers import GCNConv, SAGEConv
+from ._recognise import Product, obstacle, product_of
+
+Model = TypeVar("Model", bound=nn.Module)
+
+# These also fuse the normalisation and the dense product.
+_WHOLE_LAYERS = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
+# Many layers hand propagate a new edge_index on every call. While its graph is held here, the
+# cache finds it again by content.
+_latest: "weakref.WeakKeyDictionary[Any, Topology | None]" = weakref.WeakKeyDictionary()
+
+
+def accelerate(model: Model) -> Model:
+    """Moves every layer whose message is a weighted sum or mean to our kernels, in place.
+
+    Parameters, state_dict keys and optimisers stay as they are. `report` tells what was done.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    for layer in model.modules():
+        if not isinstance(layer, pyg.MessagePassing) or _is_converted(layer):
+            continue
+        stock = type(layer)
+        if obstacle(layer, stock) is None:
+            layer.__class__ = _WHOLE_LAYERS.get(stock) or _converted_class(stock)
+            layer.__dict__.pop("propagate", None)
+            layer._set_jittable_templates()
+            if layer.explain or layer.decomposed_layers != 1:
+                layer.propagate = layer._orig_propagate
+    return model
+
+
+def report(model: nn.Module) -> dict[str, str]:
+    """For each message-passing layer, by name: "accelerated", or "unchanged: " and the reason."""
+    found = {}
+    for name, layer in model.named_modules():
+        if isinstance(layer, pyg.MessagePassing):
+            whole = (stock for stock, ours in _WHOLE_LAYERS.items() if isinstance(layer, ours))
+            reason = obstacle(layer, next(whole, getattr(layer, "_stock", type(layer))))
+            if reason is None and not _is_converted(layer):
+                reason = "accelerate() has not been called on it"
+            found[name] = f"unchanged: {reason}" if reason else "accelerated"
+    return found
+
+
+def _is_converted(layer: nn.Module) -> bool:
+    return isinstance(layer, (_Converted, GCNConv, SAGEConv))
+
+
+class _Converted:
+    """Stands before a stock class, `_stock`, in the bases of its converted form."""
+
+    _stock: Any
+    _product: Product
+
+    def propagate(self: Any, edge_index: Any, *arguments: Any, **named: Any) -> Tensor:
+        stock = self._stock
+        plain = isinstance(edge_index, Tensor) and not arguments
+        if plain and not needs_pyg(self, stock, edge_index):
+            out = _multiply(self, edge_index, named)
+            if out is not None:
+                return out
+        if self._explain or self._decomposed_layers != 1:
+            return stock._orig_propagate(self, edge_index, *arguments, **named)
+        return stock.propagate(self, edge_index, *arguments, **named)
+
+    # PyG switches between these two when explain mode changes.
+    _orig_propagate = _jinja_propagate = propagate
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        as_stock(self, self._stock)  # which compiles the stock class's propagate instead
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        twin = as_stock(self, self._stock)
+        return twin.__prepare_scriptable__() if hasattr(twin, "__prepare_scriptable__") else twin
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        return _new_converted, (self._stock,), self.__getstate__()
+
+
+@cache
+def _converted_class(stock: type) -> type:
+    members = {"_stock": stock, "_product": product_of(stock), "__module__": stock.__module__}
+    return type(stock.__name__, (_Converted, stock), members)
+
+
+def _new_converted(stock: type) -> Any:
+    """Pickles name this function."""
+    return object.__new__(_converted_class(stock))
+
+
+def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None:
+    """What propagate gives, or None for a call that is not a plain sparse product."""
+    product, x = layer._product, named.get("x")
+    x, root = x if isinstance(x, (tuple, list)) else (x, None)
+    reverse = layer.flow == "target_to_source"
+    weight = named.get(product.weight) if product.weight else None
+    if not isinstance(x, Tensor) or not x.is_floating_point() or is_sparse(x) or x.dim() < 2:
+        return None
+    if layer.node_dim % x.dim() != x.dim() - 2 or (reverse and root is not None and root is not x):
+        return None
+    if is_sparse(graph):
+        if reverse or not (product.takes_matrix and layer.fuse) or graph.dim() != 2:
+            return None
+        weight = None
+    if weight is not None:
+        if weight.is_complex() or weight.numel() != graph.shape[-1]:
+            return None
+        weight = weight.reshape(-1)
+        x = x.to(torch.promote_types(x.dtype, weight.dtype))
+
+    sizes = bipartite_size(x, root, graph, named.get("size"))
+    adjacency = reweighted(as_adjacency(graph, *sizes, x.shape), weight)
+    if not in_dynamo():
+        _latest[layer] = adjacency.topology
+    return propagate(adjacency, Rule(mean=is_mean(layer), reverse=reverse), x)

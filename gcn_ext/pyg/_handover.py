@@ -1,0 +1,77 @@
+"""Decides, call by call, whether PyG must run a layer itself, and prepares the layer for that."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MeanAggregation, SumAggregation
+
+from .._graph.graph import Graph
+
+STEPS = ("message", "aggregate", "message_and_aggregate", "update")
+
+
+def is_mean(layer: Any) -> bool:
+    return type(layer.aggr_module) is MeanAggregation
+
+
+def sums_or_averages(layer: Any) -> bool:
+    return type(layer.aggr_module) in (SumAggregation, MeanAggregation)
+
+
+def replaced_step(layer: Any, stock: type) -> str | None:
+    """The first step of message passing that is not the one in `stock`."""
+    for step in STEPS:
+        if step in layer.__dict__ or getattr(type(layer), step) is not getattr(stock, step):
+            return step
+    return None
+
+
+def is_watched(layer: Any) -> bool:
+    """Whether something needs to see the single messages, which our kernels never form."""
+    return bool(
+        layer._explain
+        or layer._decomposed_layers != 1
+        or layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks
+        or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks
+        or layer._message_and_aggregate_forward_pre_hooks
+        or layer._message_and_aggregate_forward_hooks
+        or layer.aggr_module._forward_pre_hooks
+        or layer.aggr_module._forward_hooks
+    )
+
+
+def needs_pyg(layer: Any, stock: type, graph: Any) -> bool:
+    return (
+        not isinstance(graph, (Tensor, Graph))  # torch_sparse's, or a tracer's proxy
+        or graph.device.type not in ("cpu", "cuda")
+        or not sums_or_averages(layer)
+        or is_watched(layer)
+        or replaced_step(layer, stock) is not None
+    )
+
+
+def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]:
+    """A Graph goes back to the form that it was built from."""
+    if not isinstance(graph, Graph):
+        return graph, edge_weight
+    weight = graph.edge_weight if edge_weight is None else edge_weight
+    if not graph._from_matrix:
+        return graph.edge_index, weight
+    shape = graph._adjacency.num_targets, graph._adjacency.num_sources
+    matrix = torch.sparse_coo_tensor(graph.edge_index.flip(0), weight, shape)  # type: ignore[arg-type]
+    return matrix.coalesce().to_sparse_csr(), None
+
+
+def as_stock(layer: Any, stock: type) -> Any:
+    """A layer of PyG's own class that shares this one's parameters, for TorchScript."""
+    twin: Any = object.__new__(stock)
+    twin.__dict__.update(layer.__dict__)
+    for name in ("propagate", "_warnings_given"):
+        twin.__dict__.pop(name, None)
+    twin._set_jittable_templates()
+    return twin

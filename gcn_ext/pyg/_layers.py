@@ -1,0 +1,75 @@
+"""Subclasses of PyG's layers. Whatever our kernels cannot do, the parent does."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
+
+from .._graph.modes import is_eager
+from .._nn.gcn_conv import gcn_forward
+from .._nn.linear import KNOWN_LINEARS
+from .._nn.sage_conv import sage_forward
+from ._handover import as_stock, for_pyg, is_mean, needs_pyg, replaced_step
+
+KNOWN_LINEARS.append(pyg.Linear)
+
+
+class GCNConv(pyg.GCNConv):  # type: ignore[misc]
+    """PyG's GCNConv on our kernels. It also takes a Graph."""
+
+    # PyG compiles a class's propagate from its source: this line and the comment below.
+    propagate = MessagePassing.propagate
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        if needs_pyg(self, pyg.GCNConv, edge_index):
+            self._cached_edge_index = self._cached_adj_t = None
+            return super().forward(x, *for_pyg(edge_index, edge_weight))
+        out = gcn_forward(self, x, edge_index, edge_weight, is_mean(self), relu=False)
+        if self.cached and self.normalize and self._cached_edge_index is None:
+            self._fill_cache(out, edge_index, edge_weight)
+        return out
+
+    def _fill_cache(self, out: Tensor, edge_index: Any, edge_weight: OptTensor) -> None:
+        """For code that reads PyG's cache. This layer never does."""
+        readable = isinstance(edge_index, Tensor) and edge_index.layout != torch.sparse_csc
+        if readable and is_eager(out, edge_weight):
+            weight = None if edge_weight is None else edge_weight.flatten().to(out.dtype)
+            options = self.improved, self.add_self_loops, self.flow, out.dtype
+            edges = edge_index.long() if edge_index.layout == torch.strided else edge_index
+            with torch.no_grad():
+                self._cached_edge_index = gcn_norm(edges, weight, out.size(self.node_dim), *options)
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        twin = _scriptable(self, GCNConv)
+        twin._cached_edge_index = twin._cached_adj_t = None
+        return twin
+
+
+class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
+    """PyG's SAGEConv on our kernels. It also takes a Graph."""
+
+    propagate = MessagePassing.propagate
+
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
+        # propagate_type: (x: OptPairTensor)
+        if needs_pyg(self, pyg.SAGEConv, edge_index):
+            return super().forward(x, for_pyg(edge_index, None)[0], size)
+        return sage_forward(self, x, edge_index, size, is_mean(self))
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        return _scriptable(self, SAGEConv)
+
+
+def _scriptable(layer: Any, ours: type) -> Any:
+    stock = ours.__bases__[0]
+    if type(layer).forward is not ours.forward or replaced_step(layer, stock):  # type: ignore[attr-defined]
+        raise TypeError(
+            f"TorchScript cannot compile {type(layer).__name__}, which changes a layer of "
+            f"gcn_ext.pyg; derive it from PyG's {stock.__name__} instead"
+        )
+    return as_stock(layer, stock)
