@@ -1,0 +1,77 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+from gcn_ext import _C, _native
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+HAS_GPU = torch.cuda.is_available() and _C.cuda is not None
+GPU = pytest.param("cuda", marks=pytest.mark.cuda)
+EMULATED = pytest.param("emulated", marks=pytest.mark.emulated)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not HAS_GPU:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def _use(name, monkeypatch):
+    if name == "emulated":
+        from emulation import emulated_backend
+
+        monkeypatch.setitem(_native.BACKENDS, "cpu", emulated_backend())
+    return torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture(params=["cpu", EMULATED, GPU])
+def device(request, monkeypatch):
+    """Each back end. "emulated" runs the CUDA kernels and their glue on CPU tensors."""
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", GPU])
+def real_device(request, monkeypatch):
+    """For tests that would be too slow under emulation."""
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*_C.cpu.supported_isas(), EMULATED, GPU])
+def kernel_device(request, monkeypatch):
+    """Each compiled form of the kernels: every instruction set that this CPU runs, and CUDA."""
+    previous = _C.cpu.active_isa()
+    if request.param in _C.cpu.supported_isas():
+        _C.cpu.activate_isa(request.param)
+    yield _use(request.param, monkeypatch)
+    _C.cpu.activate_isa(previous)
+
+
+@pytest.fixture
+def threads():
+    previous = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(previous)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets; see docs/development.md."""
+    if not os.environ.get("GCN_EXT_DATA"):
+        pytest.skip("GCN_EXT_DATA is not set")
+    return Path(os.environ["GCN_EXT_DATA"]).resolve()

@@ -1,0 +1,131 @@
+"""Every launch that the policy can pick, and what a call asks of the device."""
+
+import itertools
+
+import pytest
+import torch
+from helpers import close, hub_edges, random_edges
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gcn_ext import GCNConv, Graph, gcn_aggregate, reference, sddmm, spmm
+from gcn_ext._native import policy
+from gcn_ext._native.plan import make_plan
+
+DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+LANES = [1, 2, 4, 8, 16, 32]
+pytestmark = pytest.mark.parametrize(
+    "device",
+    [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("emulated", "cuda")],
+    indirect=True,
+)
+
+
+def vectors(itemsize):
+    return [length for length in (1, 2, 4, 8) if length * itemsize <= 16]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("lanes", LANES)
+def test_every_launch(device, dtype, lanes):
+    # With a chunk of 5, these rows are whole, one segment, and several.
+    edges = hub_edges(19, [130, 38, 9], device)
+    weight = torch.rand(edges.shape[1], device=device)
+    for vector, unroll in itertools.product(vectors(dtype.itemsize), [4, 8]):
+        launch = policy.Launch(vector, lanes, unroll, 5)
+        x = torch.randn(19, vector * (lanes + 1), device=device).to(dtype)
+        exact = x.double()
+        with policy.override(lambda problem, launch=launch: launch._replace(
+            vector=min(launch.vector, problem.alignment // problem.itemsize)
+        )):
+            graph = Graph.from_edge_index(edges, 19)
+            close(spmm(graph, x), reference.spmm(edges, exact))
+            close(
+                gcn_aggregate(graph, x, weight, bias=x[0], activation="relu"),
+                reference.gcn_aggregate(edges, exact, weight, bias=exact[0], activation="relu"),
+            )
+            close(sddmm(graph, x, x.flip(0)), reference.sddmm(edges, exact, exact.flip(0)))
+
+
+@given(
+    nonzeros=st.integers(0, 2**31 - 1),
+    columns=st.integers(0, 2**31 - 1) | st.integers(0, 10**6),
+    packs=st.integers(0, 5000),
+    itemsize=st.sampled_from([2, 4, 8]),
+    data=st.data(),
+)
+def test_the_policy_picks_only_those(device, nonzeros, columns, packs, itemsize, data):
+    vector = data.draw(st.sampled_from(vectors(itemsize)))
+    problem = policy.Problem(nonzeros, columns, packs * vector, itemsize, vector * itemsize, 50 << 20)
+    launch = policy.choose(problem)
+    assert launch.vector == vector
+    assert launch.lanes in LANES
+    assert launch.unroll in (4, 8)
+    assert 32 <= launch.chunk <= 2048
+    assert launch.chunk == policy.choose(policy.Problem(nonzeros, 1, 4, 4, 16, 1)).chunk
+
+
+@given(lengths=st.lists(st.integers(0, 300), max_size=12), chunk=st.integers(2, 40))
+def test_a_plan_covers_each_long_row_once_and_in_order(device, lengths, chunk):
+    rowptr = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
+    plan = make_plan(rowptr.to(device), chunk, 8)
+    covered, slots = {}, {}
+    for row, begin, end, slot in plan.segments.tolist():
+        assert 0 < end - begin <= 8 * chunk
+        covered.setdefault(row, []).extend(range(begin, end))
+        slots.setdefault(row, []).append(slot)
+    long_rows = [row for row, length in enumerate(lengths) if length > chunk]
+    assert covered == {row: list(range(rowptr[row], rowptr[row + 1])) for row in long_rows}
+    hubs = {row: list(range(begin, end)) for row, begin, end in plan.hubs.tolist()}
+    assert hubs == {row: used for row, used in slots.items() if used != [-1]}
+    assert sorted(itertools.chain(*hubs.values())) == list(range(plan.slots))
+
+
+@pytest.mark.parametrize("launch", [(3, 8, 4, 32), (4, 3, 4, 32), (4, 64, 4, 32), (4, 8, 5, 32), (8, 8, 4, 32)])
+def test_a_bad_launch_is_refused(device, launch):
+    edges, x = random_edges(5, 9, device), torch.randn(5, 24, device=device)
+    with policy.override(lambda _: policy.Launch(*launch)), pytest.raises(ValueError, match="policy"):
+        spmm(edges, x)
+
+
+def test_a_misaligned_launch_is_refused(device):
+    edges, x = random_edges(5, 9, device), torch.randn(5, 12, device=device)
+    with policy.override(lambda _: policy.Launch(4, 2, 4, 32)), pytest.raises(ValueError, match="divide"):
+        spmm(edges, x[:, 1:9])
+
+
+def test_more_tiles_than_a_grid_is_high(device):
+    edges = torch.tensor([[0, 1], [1, 1]], device=device)
+    x = torch.randn(2, 65_540, device=device)
+    with policy.override(lambda _: policy.Launch(1, 1, 4, 32)):
+        close(spmm(edges, x), reference.spmm(edges, x))
+
+
+def test_offsets_beyond_32_bits(device):
+    # Only the rows that are touched take up memory on the CPU.
+    x = torch.empty((3, 2**30 + 8), dtype=torch.float16, device=device)[:, :8]
+    x.copy_(torch.randn(3, 8))
+    edges = torch.tensor([[2, 1, 2], [0, 0, 2]], device=device)
+    close(gcn_aggregate(edges, x), reference.gcn_aggregate(edges, x.double()))
+    close(sddmm(edges, x, x), reference.sddmm(edges, x.double(), x.double()))
+
+
+READS = {"_local_scalar_dense", "nonzero", "equal", "bincount", "repeat_interleave", "masked_select"}
+
+
+@pytest.mark.parametrize("prebuilt", [False, True])
+@pytest.mark.parametrize("weights", ["none", "fixed", "learned"])
+def test_a_call_reads_nothing_back(device, prebuilt, weights):
+    def reads(action):
+        with torch.autograd.profiler.profile() as profile:
+            action()
+        return READS & {event.name.removeprefix("aten::") for event in profile.function_events}
+
+    edges, x = hub_edges(40, [700], device), torch.randn(40, 8, device=device, requires_grad=True)
+    weight = torch.rand(edges.shape[1], device=device, requires_grad=weights == "learned")
+    weight = None if weights == "none" else weight
+    conv = GCNConv(8, 4).to(device)
+    graph = Graph.from_edge_index(edges, 40) if prebuilt else edges
+    if not prebuilt:
+        assert reads(lambda: spmm(edges, x))  # the build does, which shows that this sees them
+    assert not reads(lambda: conv(x, graph, weight).sum().backward())

@@ -1,0 +1,80 @@
+"""Compiles the CUDA source for the CPU. Objects are cached in build/, by their inputs."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pybind11
+import pytest
+from helpers import ROOT
+
+HERE = Path(__file__).parent
+CACHE = ROOT / "build" / "emulation"
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def nvcc():
+    home = os.environ.get("CUDA_HOME")
+    found = shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    if not found:
+        missing = pytest.fail if os.environ.get("GCN_EXT_CUDA") == "1" else pytest.skip
+        missing("needs the CUDA toolkit")
+    return found
+
+
+def _toolkit_headers():
+    plan = subprocess.run([nvcc(), "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
+    return re.search(r'INCLUDES="-I([^"]+)"', plan.stderr)[1]
+
+
+def _make(command, inputs, suffix):
+    digest = hashlib.sha256(" ".join(command).encode())
+    for path in inputs:
+        digest.update(path.read_bytes())
+    target = CACHE / (digest.hexdigest()[:20] + suffix)
+    if not target.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = target.with_suffix(f".{os.getpid()}")
+        subprocess.run([*command, "-o", partial], check=True)
+        partial.replace(target)
+    return target
+
+
+def build(sanitized, aggregate=ROOT / "csrc/cuda/aggregate.cu"):
+    """The path of the module."""
+    system = [_toolkit_headers(), pybind11.get_include(), sysconfig.get_path("include")]
+    common = ["g++", "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
+    common += [f"-isystem{path}" for path in system]
+    common += [f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/cuda", '-DGCN_EXT_WITH_CUDA="emulated"']
+    checks = SANITIZE if sanitized else []
+    kernel = [*checks, "-include", str(HERE / "cuda_on_cpu.h"), "-x", "c++"]
+    sources = {aggregate: kernel, ROOT / "csrc/cuda/sddmm.cu": kernel}
+    sources |= {HERE / "module.cpp": [], HERE / "scheduler.cpp": []}
+    patterns = ["*.h", "cuda/*h", "python/*.h"]
+    headers = sorted(p for pattern in patterns for p in (ROOT / "csrc").glob(pattern))
+    headers.append(HERE / "cuda_on_cpu.h")
+
+    def compile_one(source):
+        return _make([*common, *sources[source], "-c", str(source)], [source, *headers], ".o")
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compile_one, sources))
+    return _make(["g++", "-shared", *checks, *map(str, objects)], [], ".so")
+
+
+def sanitizer_environment(module):
+    """For a Python process that loads the sanitized `module`."""
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return os.environ | {
+        "GCN_EXT_EMULATED_MODULE": str(module),
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0",
+    }

@@ -1,0 +1,76 @@
+"""Graphs and comparisons that the tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from gcn_ext import _native
+
+ROOT = Path(__file__).resolve().parent.parent
+TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+
+
+def random_edges(nodes, count, device="cpu"):
+    """Directed and unsorted, with duplicates and self loops wherever chance puts them."""
+    sources, targets = (nodes, nodes) if isinstance(nodes, int) else nodes
+    return torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))]).to(
+        device
+    )
+
+
+def awkward_edges(nodes=23, count=90, device="cpu"):
+    """Has duplicate edges, single and repeated loops, and an isolated last node."""
+    edges = random_edges(nodes - 1, count)
+    extra = torch.tensor([[0, 1, 1, 1, 2, 2], [0, 1, 1, 1, 3, 3]])
+    return torch.cat([edges, extra], 1)[:, torch.randperm(count + 6)].to(device)
+
+
+def hub_edges(nodes, hubs, device="cpu"):
+    """Node i has hubs[i] more in-edges, and node -1 - i as many more out-edges."""
+    parts = [random_edges(nodes, nodes)]
+    for i, count in enumerate(hubs):
+        others = torch.randint(nodes, (count,))
+        parts.append(torch.stack([others, torch.full_like(others, i)]))
+        parts.append(torch.stack([torch.full_like(others, nodes - 1 - i), others]))
+    edges = torch.cat(parts, 1)
+    return edges[:, torch.randperm(edges.shape[1])].to(device)
+
+
+def close(actual, expected, dtype=None):
+    """Equal to the precision of `dtype`, relative to the largest expected value."""
+    assert actual.shape == expected.shape
+    tolerance = TOLERANCE[dtype or actual.dtype]
+    actual, expected = actual.detach().double().cpu(), expected.detach().double().cpu()
+    scale = max(float(expected.abs().max()), 1e-3) if expected.numel() else 1.0
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def same_function(ours, theirs, *inputs):
+    """Values and gradients agree. `theirs` gets float64 copies on the CPU; None passes through."""
+    mine = [t if t is None else t.detach().requires_grad_() for t in inputs]
+    exact = [t if t is None else t.detach().double().cpu().requires_grad_() for t in inputs]
+    actual, expected = ours(*mine), theirs(*exact)
+    close(actual, expected)
+    seed = torch.randn(actual.shape).to(actual)
+    actual.backward(seed)
+    if expected.requires_grad:
+        expected.backward(seed.double().cpu())
+    for a, b in zip(mine, exact, strict=True):
+        if a is not None:
+            assert a.grad.dtype == a.dtype
+            close(a.grad, torch.zeros_like(b) if b.grad is None else b.grad, actual.dtype)
+
+
+def reads_are_free(device):
+    """False on a GPU and its emulation, which skip the checks that would make a call wait."""
+    return not _native.backend_for(device).asynchronous
+
+
+def run_python(*arguments, **options):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout

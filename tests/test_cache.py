@@ -1,0 +1,195 @@
+"""The graph cache shares what it can, is never stale, and lets go."""
+
+import gc
+import threading
+
+import pytest
+import torch
+from helpers import close, random_edges, reads_are_free, same_function
+
+from gcn_ext import GCN, GCNConv, gcn_aggregate, reference, spmm
+from gcn_ext._graph import cache, topology
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The sizes of the graphs that get built."""
+    sizes, original = [], topology.Topology.__init__
+
+    def counting(self, source, *rest):
+        sizes.append(len(source))
+        original(self, source, *rest)
+
+    monkeypatch.setattr(topology.Topology, "__init__", counting)
+    return sizes
+
+
+def alive():
+    return len(topology._topologies)
+
+
+def test_layers_steps_and_equal_tensors_share_one_graph(device, builds):
+    edges, x = random_edges(9, 31, device), torch.randn(9, 4, device=device)
+    model = GCN(4, 4, 2, num_layers=3).to(device)
+    for given in (edges, edges, edges.clone(), edges.int()):
+        model(x, given).sum().backward()
+        model(x, given, torch.rand(31, device=device, requires_grad=True)).sum().backward()
+    assert builds == [31]
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+def test_sparse_matrices_are_built_once_and_never_stale(device, builds, layout):
+    a = torch.eye(6, device=device).roll(1, 0).to_sparse(layout=layout)
+    x = torch.randn(6, 4, device=device)
+    spmm(a, x)
+    a.values().mul_(3)
+    close(spmm(a, x), a.to_dense() @ x)
+    assert builds == [6]
+    inner = {torch.sparse_csr: "col_indices", torch.sparse_csc: "row_indices"}
+    (getattr(a, inner[layout])() if layout in inner else a.indices()[1]).fill_(2)
+    close(spmm(a, x), a.to_dense() @ x)
+
+
+def test_the_graph_is_freed_with_its_tensor(device):
+    gc.collect()
+    gc.disable()
+    try:
+        before, edges = alive(), random_edges(9, 30, device)
+        conv = GCNConv(4, 4, cached=True).to(device)
+        conv(torch.randn(9, 4, device=device), edges).sum().backward()
+        assert alive() == before + 1
+        del edges
+        assert alive() == before
+    finally:
+        gc.enable()
+
+
+WRITES = {
+    "torch": lambda t, value: t.copy_(value),
+    "view": lambda t, value: t[...].copy_(value),
+    "set_": lambda t, value: t.set_(value),
+    "data assigned": lambda t, value: setattr(t, "data", value),
+    "data written": lambda t, value: t.data.copy_(value),
+    "numpy": lambda t, value: t.numpy().__setitem__(..., value.numpy()),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_edits_in_place(device, write):
+    unseen = write in ("data written", "numpy") and not reads_are_free(device)
+    if write == "numpy" and device.type == "cuda":
+        pytest.skip("a GPU tensor has no NumPy view")
+    edges, x = random_edges(9, 30, device), torch.randn(9, 4, device=device)
+    weight = torch.rand(30, device=device)
+    gcn_aggregate(edges, x, weight)
+    WRITES[write](weight, torch.rand(30, device=device))
+    close(gcn_aggregate(edges, x, weight), reference.gcn_aggregate(edges, x, weight))
+    if not unseen:  # the documented limit
+        WRITES[write](edges, random_edges(9, 30, device))
+        close(gcn_aggregate(edges, x, weight), reference.gcn_aggregate(edges, x, weight))
+
+
+def test_one_changed_index_anywhere_is_seen():
+    edges, x = random_edges(50, 70_000), torch.randn(50, 2, dtype=torch.float64)
+    for row, place in [(0, 0), (1, 4095), (0, 4096), (1, 35_000), (1, 69_999)]:
+        spmm(edges, x)
+        edges.numpy()[row, place] = (edges[row, place] + 1) % 50
+        close(spmm(edges, x), reference.spmm(edges, x))
+    edges.numpy()[0, 5] += 2**32
+    with pytest.raises(IndexError):
+        spmm(edges, x)
+
+
+def test_edit_of_an_inference_tensor():
+    with torch.inference_mode():
+        edges, x = random_edges(9, 30), torch.randn(9, 4)
+        spmm(edges, x)
+        edges.copy_(random_edges(9, 30))
+        close(spmm(edges, x), reference.spmm(edges, x))
+
+
+def test_edit_between_forward_and_backward(device):
+    edges, weight = random_edges(9, 30), torch.rand(30)
+
+    def ours(x):
+        given = edges.to(device, copy=True), weight.to(device, copy=True)
+        out = gcn_aggregate(given[0], x, given[1])
+        given[0].zero_()
+        return out
+
+    x = torch.randn(9, 4, device=device)
+    same_function(ours, lambda x: reference.gcn_aggregate(edges, x, weight), x)
+
+
+def test_cached_layer_follows_what_it_is_passed(device):
+    conv = GCNConv(4, 3, cached=True).to(device)
+    edges = random_edges(9, 30, device)
+    weights = torch.rand(2, 30, device=device)
+    for nodes, given, weight in [
+        (9, edges, None),
+        (9, edges, weights[0]),
+        (9, edges, weights[1]),
+        (12, edges, None),
+        (9, random_edges(9, 30, device), None),
+    ]:
+        for dtype in (torch.float32, torch.float64):
+            x = torch.randn(nodes, 4, device=device, dtype=dtype)
+            h = conv.to(dtype).lin(x)
+            expected = reference.gcn_aggregate(given, h, weight, self_loops="missing")
+            close(conv(x, given, weight), expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("width", [4, -1])
+def test_training_after_a_first_call_without_gradients(device, mode, width):
+    edges = torch.tensor([[0, 0, 1, 2], [0, 0, 2, 1]], device=device)
+    x, weight = torch.randn(3, 4, device=device), torch.rand(4, device=device, requires_grad=True)
+    conv = GCNConv(width, 3, cached=True).to(device)
+    with mode():
+        conv(x, edges, weight)
+    conv(x, edges, weight).square().sum().backward()
+    h = conv.lin(x)
+    loss = reference.gcn_aggregate(edges, h, weight, self_loops="missing").square().sum()
+    expected = torch.autograd.grad(loss, [weight, conv.lin.weight])
+    close(weight.grad, expected[0])
+    close(conv.lin.weight.grad, expected[1])
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_memory_is_flat_over_many_batches(kept):
+    conv, x, dataset = GCNConv(4, 4), torch.randn(20, 4), []
+    gc.collect()
+    before = alive()
+    for step in range(10_000):
+        edges = random_edges(20, 30 + step % 500)
+        dataset += [edges] * kept
+        conv(x, edges)
+    limit = cache._CAPACITY if kept else 1
+    assert alive() - before <= limit
+    assert len(cache._latest) - before <= limit
+    assert len(cache._entries) <= cache._CAPACITY
+
+
+def test_calls_from_several_threads(device):
+    shared, x = random_edges(40, 300, device), torch.randn(40, 8, device=device)
+    failures = []
+
+    def work():
+        try:
+            for step in range(30):
+                edges = shared if step % 2 else random_edges(40, 300, device)
+                weight = torch.rand(300, device=device)
+                same_function(
+                    lambda x, e=edges, w=weight: gcn_aggregate(e, x, w),
+                    lambda x, e=edges, w=weight: reference.gcn_aggregate(e.cpu(), x, w.cpu()),
+                    x,
+                )
+        except Exception as error:
+            failures.append(error)
+
+    workers = [threading.Thread(target=work) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert failures == []
