@@ -44,7 +44,9 @@ def x(device):
 def test_index_out_of_range(call, edges, x, bad, rows):
     broken = edges.clone()
     broken[rows, 1] = bad
-    with pytest.raises(IndexError, match=f"edge 1 of edge_index has .* {bad}, but there are 3 nodes"):
+    with pytest.raises(
+        IndexError, match=f"edge 1 of edge_index has .* {bad}, but there are 3 nodes"
+    ):
         call(broken, x)
     assert call(edges, x).isfinite().all()
 
@@ -139,7 +141,9 @@ def test_matrix_entry_out_of_range(device, bad):
     pointers = torch.tensor([0, 2, 2, 2], device=device)
     for matrix in [
         torch.sparse_csr_tensor(pointers, columns, ones, (3, 3), check_invariants=False),
-        torch.sparse_coo_tensor(torch.stack([columns * 0, columns]), ones, (3, 3), check_invariants=False),
+        torch.sparse_coo_tensor(
+            torch.stack([columns * 0, columns]), ones, (3, 3), check_invariants=False
+        ),
     ]:
         with pytest.raises(IndexError, match=rf"adj has an entry at \(0, {bad}\)"):
             Graph.from_sparse(matrix)
@@ -188,7 +192,11 @@ def test_freed_storage(edges, x):
     [
         (lambda e, x: spmm(e, x, reduce="max"), ValueError, "reduce is 'max'"),
         (lambda e, x: gcn_aggregate(e, x, activation="elu"), ValueError, "activation is 'elu'"),
-        (lambda e, x: gcn_aggregate(e, x, normalization="sym"), ValueError, "normalization is 'sym'"),
+        (
+            lambda e, x: gcn_aggregate(e, x, normalization="sym"),
+            ValueError,
+            "normalization is 'sym'",
+        ),
         (lambda e, x: gcn_aggregate(e, x, self_loops=True), ValueError, "self_loops is True"),
         (lambda e, x: gcn_aggregate(Graph.from_edge_index(e, (3, 5)), x), ValueError, "square"),
         (lambda e, x: spmm(e.numpy(), x), TypeError, "edge_index is a ndarray"),

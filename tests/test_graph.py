@@ -94,10 +94,14 @@ def through_torch_save(graph):
 
 
 @pytest.mark.parametrize(
-    "duplicate", [copy.copy, copy.deepcopy, lambda g: pickle.loads(pickle.dumps(g)), through_torch_save]
+    "duplicate",
+    [copy.copy, copy.deepcopy, lambda g: pickle.loads(pickle.dumps(g)), through_torch_save],
 )
 def test_copies_keep_the_weights_and_the_loop_convention(device, duplicate):
-    a, x = dense(9, 9).abs().to(device) + torch.eye(9, device=device), torch.randn(9, 4, device=device)
+    a, x = (
+        dense(9, 9).abs().to(device) + torch.eye(9, device=device),
+        torch.randn(9, 4, device=device),
+    )
     conv = GCNConv(4, 4).to(device)
     graph = Graph.from_sparse(a.to_sparse_csr())
     assert torch.equal(conv(x, duplicate(graph)), conv(x, graph))

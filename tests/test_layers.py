@@ -187,7 +187,11 @@ def test_sage_under_every_option(pair, width):
         agree(pair("SAGEConv", 5, width, **options), x, matrix(edges, 23))
         agree(pair("SAGEConv", 5, width, flow="target_to_source", **options), x, edges)
 
-        layers, edges, target = pair("SAGEConv", (5, 6), width, **options), random_edges((23, 9), 40), features(9, 6)
+        layers, edges, target = (
+            pair("SAGEConv", (5, 6), width, **options),
+            random_edges((23, 9), 40),
+            features(9, 6),
+        )
         agree(layers, (x, target), edges)
         agree(layers, (x, target), edges, (23, 9))
         agree(layers, (x, None), edges, (23, 9))

@@ -136,7 +136,9 @@ def test_torchscript(build):
     model(x, awkward_edges())
     scripted = torch.jit.script(model)
     close(scripted(x, edges), expected)
-    assert {p.data_ptr() for p in scripted.parameters()} == {p.data_ptr() for p in model.parameters()}
+    assert {p.data_ptr() for p in scripted.parameters()} == {
+        p.data_ptr() for p in model.parameters()
+    }
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -208,7 +210,7 @@ def test_accelerate_keeps_values_and_gradients(device, name, options, calls):
     features = (x, x.detach().cos()) if name == "GCN2Conv" else (x,)
     same_step(ours, theirs, *features, edges)
     assert calls
-    same_step(ours, theirs, *features, pyg.EdgeIndex(edges, sparse_size=(23, 23)))
+    same_step(ours, theirs, *features, pyg.EdgeIndex(edges.contiguous(), sparse_size=(23, 23)))
     weight = torch.rand(edges.shape[1]).to(x) + 0.1
     if name not in ("SAGEConv", "GINConv"):
         same_step(ours, theirs, *features, edges, weight.clone().requires_grad_())
@@ -294,5 +296,7 @@ def test_accelerated_models_copy_pickle_and_compile(tmp_path):
         assert torch.equal(other(x, edges), expected)
     close(torch.compile(model, fullgraph=True, backend="aot_eager")(x, edges), expected)
     torch.save((model.second, torch.ones(23, 6), edges), tmp_path / "layer.pt")
-    script = "import torch; m, x, e = torch.load('layer.pt', weights_only=False); print(m(x, e).shape)"
+    script = (
+        "import torch; m, x, e = torch.load('layer.pt', weights_only=False); print(m(x, e).shape)"
+    )
     assert "[23, 3]" in run_python("-c", script, cwd=tmp_path)

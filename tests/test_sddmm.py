@@ -11,7 +11,9 @@ def test_widths(kernel_device, dtype):
     graph = Graph.from_edge_index(edges.to(kernel_device), (9, 14))
     for width in [*range(36), 63, 64, 65, 128, 264, 602]:
         a, b = (torch.randn(rows, width, device=kernel_device).to(dtype) for rows in (14, 9))
-        same_function(lambda a, b: sddmm(graph, a, b), lambda a, b: reference.sddmm(edges, a, b), a, b)
+        same_function(
+            lambda a, b: sddmm(graph, a, b), lambda a, b: reference.sddmm(edges, a, b), a, b
+        )
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 4, 5, 1023, 9001])

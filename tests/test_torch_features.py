@@ -42,7 +42,9 @@ def all_close(ours, theirs):
 
 def check_derivatives(function, inputs):
     inputs = [t.detach().requires_grad_() for t in inputs]
-    assert gradcheck(function, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True)
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True
+    )
     assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
@@ -228,7 +230,9 @@ def test_export(device, strict, weights):
     example = batch(10, device, weights)
     shapes = ({0: nodes}, {1: edges}, {0: edges})[: len(example)]
     file = io.BytesIO()
-    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes, strict=strict), file)
+    torch.export.save(
+        torch.export.export(model, example, dynamic_shapes=shapes, strict=strict), file
+    )
     file.seek(0)
     exported = torch.export.load(file).module()
     inputs = batch(19, device, weights)

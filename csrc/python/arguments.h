@@ -46,8 +46,16 @@ using Edges = std::tuple<int, int64_t, Address, Address>;
 inline SddmmArgs sddmm_args(const Edges& edges, Address a, int64_t a_stride, Address b,
                             int64_t b_stride, int64_t width, Address out) {
   const auto& [dtype, count, source, target] = edges;
-  return {static_cast<Dtype>(dtype), count, pointer<int32_t>(source), pointer<int32_t>(target),
-          pointer(a), a_stride, pointer(b), b_stride, width, pointer(out)};
+  return {static_cast<Dtype>(dtype),
+          count,
+          pointer<int32_t>(source),
+          pointer<int32_t>(target),
+          pointer(a),
+          a_stride,
+          pointer(b),
+          b_stride,
+          width,
+          pointer(out)};
 }
 
 }  // namespace gcn::python

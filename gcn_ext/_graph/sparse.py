@@ -43,7 +43,9 @@ def from_torch(matrix: Tensor, name: str, cached: bool) -> Adjacency:
             raise
 
     size = cache.Size(sources, targets, values.shape[0], matrix.device)
-    topology = cache.find(matrix, size, lambda t: _matches(entries, t), build) if cached else build()
+    topology = (
+        cache.find(matrix, size, lambda t: _matches(entries, t), build) if cached else build()
+    )
     return Adjacency.of(topology).with_weight(values)
 
 

@@ -121,7 +121,9 @@ class CudaBackend(Backend):
             offsets |= x.data_ptr() | x.stride(0) * itemsize
         l2_bytes = self.runtime.properties(features[0].device).L2_cache_size
         alignment = offsets & -offsets
-        return policy.active(policy.Problem(nonzeros, columns, width, itemsize, alignment, l2_bytes))
+        return policy.active(
+            policy.Problem(nonzeros, columns, width, itemsize, alignment, l2_bytes)
+        )
 
     def _aggregate(self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         csr, width = matrix.csr, x.shape[1]

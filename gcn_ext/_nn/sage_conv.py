@@ -94,7 +94,9 @@ def _neighbours(adjacency: Adjacency, rule: Rule, x: Features, lin: Any) -> Tens
     return propagate(adjacency, rule, h if lin.bias is None else h - lin.bias, lin.bias)
 
 
-def bipartite_size(first: Features, root: Features | None, graph: Any, size: Size) -> tuple[int, int]:
+def bipartite_size(
+    first: Features, root: Features | None, graph: Any, size: Size
+) -> tuple[int, int]:
     """(sources, targets), as PyG infers them."""
     sources = shape_of(first)[-2]
     targets = None if root is None else shape_of(root)[-2]

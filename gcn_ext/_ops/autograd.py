@@ -207,7 +207,9 @@ class _Aggregate(Function):
         rule, transposed = ctx.rule, ctx.transposed
         change = aggregate(adjacency, rule, d_x, d_bias, False, transposed, diagonal)
         if d_weight is not None:
-            change = change + aggregate(adjacency.with_weight(d_weight), rule, x, transposed=transposed)
+            change = change + aggregate(
+                adjacency.with_weight(d_weight), rule, x, transposed=transposed
+            )
         if d_diagonal is not None:
             change = change + (d_diagonal.unsqueeze(1) * x).to(x.dtype)
         return _relu_backward(change, out, 0) if ctx.relu else change

@@ -23,7 +23,9 @@ class Rule(NamedTuple):
 
     def check(self, num_sources: int, num_targets: int) -> None:
         if self.normalization not in NORMALIZATIONS:
-            raise ValueError(f"normalization is {self.normalization!r}; use one of {NORMALIZATIONS}")
+            raise ValueError(
+                f"normalization is {self.normalization!r}; use one of {NORMALIZATIONS}"
+            )
         if self.self_loops not in SELF_LOOPS:
             raise ValueError(f"self_loops is {self.self_loops!r}; use one of {SELF_LOOPS}")
         square_only = self.normalization == "symmetric" or self.self_loops != "none"

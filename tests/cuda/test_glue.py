@@ -43,7 +43,9 @@ def test_another_stream_waits_once_for_everything_that_it_reads(runtime, monkeyp
     gcn_aggregate(graph, x)
     runtime.log.clear()
     runtime.current_stream, read = 64, []
-    monkeypatch.setattr(runtime, "launch", lambda _, device, *a: read.extend([*a[0][2:], a[7][1], a[7][3]]))
+    monkeypatch.setattr(
+        runtime, "launch", lambda _, device, *a: read.extend([*a[0][2:], a[7][1], a[7][3]])
+    )
     gcn_aggregate(graph, x)
     assert {tensor.data_ptr() for entry in runtime.log for tensor in entry[3]} >= set(read)
     assert ("event", 0) in [entry[2] for entry in runtime.log]

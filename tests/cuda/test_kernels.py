@@ -35,9 +35,11 @@ def test_every_launch(device, dtype, lanes):
         launch = policy.Launch(vector, lanes, unroll, 5)
         x = torch.randn(19, vector * (lanes + 1), device=device).to(dtype)
         exact = x.double()
-        with policy.override(lambda problem, launch=launch: launch._replace(
-            vector=min(launch.vector, problem.alignment // problem.itemsize)
-        )):
+        with policy.override(
+            lambda problem, launch=launch: launch._replace(
+                vector=min(launch.vector, problem.alignment // problem.itemsize)
+            )
+        ):
             graph = Graph.from_edge_index(edges, 19)
             close(spmm(graph, x), reference.spmm(edges, exact))
             close(
@@ -56,7 +58,9 @@ def test_every_launch(device, dtype, lanes):
 )
 def test_the_policy_picks_only_those(device, nonzeros, columns, packs, itemsize, data):
     vector = data.draw(st.sampled_from(vectors(itemsize)))
-    problem = policy.Problem(nonzeros, columns, packs * vector, itemsize, vector * itemsize, 50 << 20)
+    problem = policy.Problem(
+        nonzeros, columns, packs * vector, itemsize, vector * itemsize, 50 << 20
+    )
     launch = policy.choose(problem)
     assert launch.vector == vector
     assert launch.lanes in LANES
@@ -81,16 +85,24 @@ def test_a_plan_covers_each_long_row_once_and_in_order(device, lengths, chunk):
     assert sorted(itertools.chain(*hubs.values())) == list(range(plan.slots))
 
 
-@pytest.mark.parametrize("launch", [(3, 8, 4, 32), (4, 3, 4, 32), (4, 64, 4, 32), (4, 8, 5, 32), (8, 8, 4, 32)])
+@pytest.mark.parametrize(
+    "launch", [(3, 8, 4, 32), (4, 3, 4, 32), (4, 64, 4, 32), (4, 8, 5, 32), (8, 8, 4, 32)]
+)
 def test_a_bad_launch_is_refused(device, launch):
     edges, x = random_edges(5, 9, device), torch.randn(5, 24, device=device)
-    with policy.override(lambda _: policy.Launch(*launch)), pytest.raises(ValueError, match="policy"):
+    with (
+        policy.override(lambda _: policy.Launch(*launch)),
+        pytest.raises(ValueError, match="policy"),
+    ):
         spmm(edges, x)
 
 
 def test_a_misaligned_launch_is_refused(device):
     edges, x = random_edges(5, 9, device), torch.randn(5, 12, device=device)
-    with policy.override(lambda _: policy.Launch(4, 2, 4, 32)), pytest.raises(ValueError, match="divide"):
+    with (
+        policy.override(lambda _: policy.Launch(4, 2, 4, 32)),
+        pytest.raises(ValueError, match="divide"),
+    ):
         spmm(edges, x[:, 1:9])
 
 
@@ -110,7 +122,14 @@ def test_offsets_beyond_32_bits(device):
     close(sddmm(edges, x, x), reference.sddmm(edges, x.double(), x.double()))
 
 
-READS = {"_local_scalar_dense", "nonzero", "equal", "bincount", "repeat_interleave", "masked_select"}
+READS = {
+    "_local_scalar_dense",
+    "nonzero",
+    "equal",
+    "bincount",
+    "repeat_interleave",
+    "masked_select",
+}
 
 
 @pytest.mark.parametrize("prebuilt", [False, True])

@@ -39,7 +39,9 @@ def code():
 def test_wide_kernels_move_128_bits_at_a_time(code):
     checked = 0
     for name, text in code.items():
-        match = re.search(r"(aggregate|sddmm)_kernelI(f|d|6__half|13__nv_bfloat16)Li(\d)E(?:Li(\d)E)?", name)
+        match = re.search(
+            r"(aggregate|sddmm)_kernelI(f|d|6__half|13__nv_bfloat16)Li(\d)E(?:Li(\d)E)?", name
+        )
         if match and ITEMSIZES[match[2]] * int(match[3]) == 16:
             in_flight = int(match[4]) if match[1] == "aggregate" else 8
             assert text.count("LDG.E.128") >= in_flight, name

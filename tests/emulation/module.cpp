@@ -11,5 +11,6 @@ PYBIND11_MODULE(emulated_cuda, m) {
       .def_readonly("device", &Settings::device)
       .def_readonly("stream", &Settings::stream)
       .def_readonly("launches", &Settings::launches);
-  m.attr("settings") = pybind11::cast(&emulation::settings, pybind11::return_value_policy::reference);
+  m.attr("settings") =
+      pybind11::cast(&emulation::settings, pybind11::return_value_policy::reference);
 }
