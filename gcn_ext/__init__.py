@@ -2,6 +2,7 @@
 
 from . import reference
 from ._graph.graph import Graph
+from ._io.graphs import load_graph
 from ._nn.gcn import GCN
 from ._nn.gcn_conv import GCNConv
 from ._nn.sage_conv import SAGEConv
@@ -15,6 +16,7 @@ __all__ = [
     "SAGEConv",
     "__version__",
     "gcn_aggregate",
+    "load_graph",
     "reference",
     "sddmm",
     "spmm",

@@ -1,0 +1,87 @@
+"""Checks of stored arrays. SciPy's sparse routines trust their indices, so these come first."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._graph.checks import check_size
+from .._native import backend_for
+from .records import Indices
+
+
+def check_fits(nodes: int, edges: int) -> None:
+    cpu = torch.device("cpu")
+    check_size(nodes, edges, cpu, backend_for(cpu).memory(cpu))
+
+
+def integers(name: str, value: Any, ndim: int = 1) -> Indices:
+    array = np.asarray(value)
+    if array.ndim != ndim or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError(
+            f"{name} is {array.dtype} of shape {list(array.shape)}; "
+            f"it must hold integers and have {ndim} dimensions"
+        )
+    return array.astype(np.int64, copy=False)
+
+
+def indices(name: str, value: Any, limit: int, ndim: int = 1) -> Indices:
+    array = integers(name, value, ndim)
+    if array.size and (array.min() < 0 or array.max() >= limit):
+        place = np.argwhere((array < 0) | (array >= limit))[0].tolist()
+        raise IndexError(
+            f"{name}{place} is {array[tuple(place)]}; it must be at least 0 and below {limit}"
+        )
+    return array
+
+
+def reals(name: str, value: Any, ndim: int = 1, dtype: Any = None) -> NDArray[Any]:
+    """Finite floats. By default they are float32 where that loses nothing, else float64."""
+    array = np.asarray(value)
+    if array.ndim != ndim or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} is {array.dtype} of shape {list(array.shape)}; "
+            f"it must hold real numbers and have {ndim} dimensions"
+        )
+    dtype = dtype or (np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype, copy=False)
+    if not np.isfinite(result).all():
+        place = np.argwhere(~np.isfinite(result))[0].tolist()
+        raise ValueError(
+            f"{name}{place} is {array[tuple(place)]}; it must be a finite {result.dtype} number"
+        )
+    return result
+
+
+def matrix_shape(name: str, value: Any) -> tuple[int, int]:
+    shape = integers(name, value)
+    if len(shape) != 2 or shape.min() < 0:
+        raise ValueError(f"{name} is {shape.tolist()}; it must be [rows, columns]")
+    check_fits(int(shape.max()), 0)
+    return int(shape[0]), int(shape[1])
+
+
+def check_compressed(prefix: str, parts: Any, rows: int, columns: int) -> None:
+    """`parts` maps the prefix plus indptr, indices and data to the arrays of a CSR matrix."""
+    pointers = integers(f"{prefix}indptr", parts[f"{prefix}indptr"])
+    entries = len(indices(f"{prefix}indices", parts[f"{prefix}indices"], columns))
+    if np.shape(parts[f"{prefix}data"])[:1] != (entries,):
+        raise ValueError(f"{prefix}data must have one value for each of the {entries} indices")
+    if len(pointers) != rows + 1:
+        raise ValueError(f"{prefix}indptr has {len(pointers)} values; it needs {rows + 1}")
+    if pointers[0] != 0 or pointers[-1] != entries or (pointers[1:] < pointers[:-1]).any():
+        raise ValueError(f"{prefix}indptr must rise from 0 to the number of entries, {entries}")
+
+
+def csr_features(prefix: str, parts: Any) -> Any:
+    from scipy.sparse import csr_matrix
+
+    shape = matrix_shape(f"{prefix}shape", parts[f"{prefix}shape"])
+    check_compressed(prefix, parts, *shape)
+    data = reals(f"{prefix}data", parts[f"{prefix}data"], dtype=np.float32)
+    arrays = data, parts[f"{prefix}indices"], parts[f"{prefix}indptr"]
+    matrix = csr_matrix(arrays, shape=shape)
+    matrix.sum_duplicates()
+    return matrix

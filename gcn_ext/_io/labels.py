@@ -1,0 +1,61 @@
+"""Reads the label and split columns of a node table."""
+
+from decimal import Decimal
+
+import numpy as np
+
+from .cells import is_number, key
+from .records import Indices, Split
+from .table import Table
+
+_UNLABELLED = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"}
+_PARTS = {
+    **dict.fromkeys(["train", "training"], 0),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], 1),
+    **dict.fromkeys(["test", "testing"], 2),
+    **dict.fromkeys(["", "na", "nan", "null", "none", "unlabeled", "unlabelled"], -1),
+}
+
+
+def read_labels(table: Table, column: int) -> tuple[Indices, list[str]]:
+    """(labels, class names). Numbers come first, by value, and then names."""
+    codes, cells = table.distinct(column)
+    if "NA" in cells and "" in cells:
+        raise table.error(
+            int((codes == cells.index("NA")).argmax()),
+            column,
+            "may be a class or a missing label, since other cells are empty; empty or rename it",
+        )
+    meanings = [None if cell in _UNLABELLED else _meaning(cell) for cell in cells]
+    spellings: dict[tuple[int, Decimal | str], str] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable"):  # the commonest names the class
+        if (meaning := meanings[code]) is not None:
+            spellings.setdefault(meaning, _spelling(meaning[1], cells[code]))
+    order = sorted(spellings)
+    number = {meaning: label for label, meaning in enumerate(order)}
+    labels = np.array([-1 if m is None else number[m] for m in meanings], dtype=np.int64)
+    return labels[codes], [spellings[meaning] for meaning in order]
+
+
+def read_split(table: Table, column: int) -> Split | None:
+    codes, cells = table.distinct(column)
+    for code, cell in enumerate(cells):
+        if key(cell) not in _PARTS:
+            problem = "is not train, val, test or empty; correct it, or use --ignore on the column"
+            raise table.error(int((codes == code).argmax()), column, problem)
+    parts = np.array([_PARTS[key(cell)] for cell in cells])[codes]
+    train, val, test = (np.flatnonzero(parts == part) for part in range(3))
+    return (train, val, test) if (parts >= 0).any() else None
+
+
+def _meaning(cell: str) -> tuple[int, Decimal | str]:
+    if is_number(cell) and "e" not in cell.lower().replace("e+0", ""):  # 1e5 is a name
+        return 0, Decimal(cell.replace(",", ".").replace("−", "-"))
+    # Single letters keep their case, as in a set of handwritten characters.
+    return 1, " ".join(cell.casefold().split()) if len(cell) > 1 else cell
+
+
+def _spelling(value: Decimal | str, cell: str) -> str:
+    if isinstance(value, str):
+        return " ".join(cell.split())
+    return cell if cell.isdigit() or value != value.to_integral() else f"{value.to_integral():f}"

@@ -1,0 +1,108 @@
+"""Works out how a text table is laid out: comments, separator, and where its rows start."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from .cells import is_number, tidy
+
+_SAMPLE = 100  # lines that decide the separator and the header
+_SKIPPED = re.compile(rb'\n(?:[ \t]*([#%][^\n]*)|(?:[ \t,;]|"")+(?=\n))')
+_EXCEL_HINT = re.compile(rb'"?sep=.?"?(?=\n)')
+# Lines in which a comma or a tab is there, but is not what parts the first two cells.
+_SPACED = re.compile(r"\d+ +\d+(\s|$)|[^\s,;]+ +[^\s,;]+ +-?\d+,\d+$")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # without empty ones at the end
+
+
+def without_comments(text: bytes) -> tuple[bytes, list[tuple[int, str]]]:
+    """Empties comment lines and rows of bare separators. Also returns each (line, comment)."""
+    hint = _EXCEL_HINT.match(text)
+    text = b"\n" + text[hint.end() if hint else 0 :]
+    comments = []
+    position = line = quotes = 0
+
+    def empty(match: re.Match[bytes]) -> bytes:
+        nonlocal position, line, quotes
+        quotes += text.count(b'"', position, match.start())
+        line += text.count(b"\n", position, match.end())
+        position = match.end()
+        if quotes % 2:  # inside a cell of several lines
+            quotes += match[0].count(b'"')
+            return match[0]
+        if match[1]:
+            comments.append((line, match[1].decode()))
+        return b"\n"
+
+    return _SKIPPED.sub(empty, text)[1:], comments
+
+
+def rows(text: bytes, separator: str) -> Iterator[Row]:
+    """The rows that pandas finds, with their lines. This is slow: for samples and errors only."""
+    lines = (line.decode() for line in io.BytesIO(text))
+    if separator == " ":
+        lines = (line.replace("\t", " ") for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if cells:
+                cells = [tidy(cell) for cell in cells]
+                while cells and not cells[-1]:
+                    cells.pop()
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} has an unclosed quote or a huge cell ({error})") from None
+
+
+def head(text: bytes, separator: str) -> list[Row]:
+    return [row for row in islice(rows(text, separator), _SAMPLE) if row.cells]
+
+
+def find_separator(text: bytes) -> str:
+    """A tab, semicolon or comma, or a space for any run of spaces and tabs."""
+    sample = islice(re.finditer(rb'(?:"[^"]*"|[^\n])+', text), _SAMPLE)
+    lines = [re.sub(r'"[^"]*"', "q", line[0].decode()).strip(" ") for line in sample]
+
+    def parts(line: str, separator: str) -> bool:
+        first, found, _ = line.partition(separator)
+        spaced = _SPACED.match(first) or _SPACED.fullmatch(line)
+        return bool(found) and not spaced and not first.endswith((",", ";"))
+
+    best, most = " ", 0
+    for separator in "\t;,":  # on a tie, commas are decimal or part of a name
+        parted = [parts(line, separator) for line in lines]
+        late = parted[len(lines) // 2 :]  # past any title
+        if sum(parted) > most and 2 * sum(late) >= len(late):
+            best, most = separator, sum(parted)
+    if best == "\t":
+        tabbed = [line for line in lines if "\t" in line]
+        aligned = any("\t\t" in line for line in tabbed) and (
+            len({line.count("\t") for line in tabbed}) > 1
+        )
+        mixed = len(lines) - lines.index(tabbed[0]) > len(tabbed)
+        if (mixed or aligned) and len({len(line.split()) for line in lines}) == 1:
+            return " "
+    return best
+
+
+def find_header(sample: list[Row], score: Callable[[list[str]], int]) -> int | None:
+    """The row with the most known column names, of those that have only titles above them."""
+    best, top = None, (0, False)
+    for place, (line, cells) in enumerate(sample[:20]):
+        if is_number(cells[0]):
+            break
+        below = sample[place + 1].cells if place + 1 < len(sample) else cells
+        set_apart = place == 0 or line > sample[place - 1].line + 1 or is_number(below[0])
+        if set_apart or all(len(above.cells) != len(cells) for above in sample[:place]):
+            rank = score(cells), len(cells) == len(below)
+            if rank[0] and rank > top:
+                best, top = place, rank
+    return best

@@ -1,0 +1,135 @@
+"""Reads Matrix Market files.
+
+SciPy's parser stops at the first character that it does not expect, so "0,5" would be read as 0,
+and it allocates whatever the header claims. The text is therefore checked before SciPy sees it.
+"""
+
+import io
+import re
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .arrays import check_fits
+from .files import line_at, shown
+from .records import Edges
+
+_START = re.compile(rb"\s*%+ ?MatrixMarket", re.IGNORECASE)
+_BANNER = re.compile(
+    _START.pattern + rb"[ \t]+matrix[ \t]+(coordinate|array)[ \t]+(\S+)[ \t]+(\S+)[ \t]*(?=\n)",
+    re.IGNORECASE,
+)
+_CONTENT = re.compile(rb"\n[ \t]*([^\s%][^\n]*)")
+_REAL = rb"-?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_VALUE = {"real": [_REAL], "double": [_REAL], "integer": [_REAL], "pattern": []}
+_MIRROR = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
+
+
+def is_matrix_market(text: bytes) -> bool:
+    return _START.match(text) is not None
+
+
+def read_edges(text: bytes) -> Edges:
+    from scipy.io import mmread
+
+    layout, field, symmetry = _banner(text)
+    sparse, mirror = layout == "coordinate", _MIRROR[symmetry]
+    size = _CONTENT.search(text, text.index(b"%"))
+    if size is None:
+        raise ValueError("the file ends before the line that gives the matrix's size")
+    first = line_at(text, size.end())
+    rows, columns, entries = _sizes(size[1], first, sparse, mirror)
+    body = _checked_body(text[size.end() :], first, [rb"\d+"] * (2 * sparse) + _VALUE[field])
+    found = body.count(b"\n") - 1 - len(re.findall(rb"\n[ \t]*(?=\n)", body))
+    if found != entries:
+        raise ValueError(f"line {first} promises {entries} entries, but {found} follow")
+    if not entries:
+        return Edges(np.empty((2, 0), dtype=np.int64), None, (columns, rows), from_matrix=True)
+
+    # The padding keeps SciPy's line numbers true.
+    kind = f"{'pattern' if field == 'pattern' else 'real'} {'general' if sparse else symmetry}"
+    header = f"%%MatrixMarket matrix {layout} {kind}\n" + "%\n" * (first - 2)
+    try:
+        matrix: Any = mmread(io.BytesIO(header.encode() + size[1] + body))
+    except (ValueError, OverflowError) as error:
+        message = str(error).replace("Line", "line").rstrip(".")
+        raise ValueError(f"{message}; indices run from 1 to {rows} and to {columns}") from None
+    if sparse:
+        row, col, value = matrix.row, matrix.col, matrix.data
+    else:
+        row, col = matrix.nonzero()
+        value = matrix[row, col]
+
+    def line_of(entry: int) -> int:
+        return (
+            first + line_at(body, next(islice(_CONTENT.finditer(body), entry, None)).start(1)) - 1
+        )
+
+    if not np.isfinite(value).all():
+        place = f"line {line_of(int(np.isfinite(value).argmin()))}" if sparse else "the matrix"
+        raise ValueError(f"{place} has a value that is too large for float64")
+    if sparse and mirror:
+        above, below = row < col, row > col
+        if above.any() and below.any():
+            pair = np.maximum(row, col).astype(np.int64) * rows + np.minimum(row, col)
+            twice = above & np.isin(pair, pair[below])
+            if twice.any():
+                raise ValueError(
+                    f"line {line_of(int(twice.argmax()))} mirrors another entry, but a {symmetry} "
+                    "file stores one triangle; change the word in the banner to general"
+                )
+        off = above | below
+        row, col = np.concatenate([row, col[off]]), np.concatenate([col, row[off]])
+        value = np.concatenate([value, mirror * value[off]])
+    weight = None if field == "pattern" and mirror >= 0 else value
+    return Edges(np.stack([col, row]), weight, (columns, rows), from_matrix=True)
+
+
+def _banner(text: bytes) -> tuple[str, str, str]:
+    banner = _BANNER.match(text)
+    if banner is None:
+        raise ValueError(
+            "line 1 must be a banner such as '%%MatrixMarket matrix coordinate real general'"
+        )
+    layout, field, symmetry = (word.decode().lower() for word in banner.groups())
+    if field not in _VALUE or (layout, field) == ("array", "pattern"):
+        raise ValueError(f"line 1 declares {field} values; edge weights must be real or integer")
+    if symmetry not in _MIRROR:
+        raise ValueError(f"line 1 declares the symmetry {symmetry}; use {', '.join(_MIRROR)}")
+    return layout, field, symmetry
+
+
+def _sizes(content: bytes, line: int, sparse: bool, mirror: int) -> tuple[int, int, int]:
+    """(rows, columns, stored entries)"""
+    words = content.split()
+    if len(words) != 2 + sparse or not all(word.isdigit() for word in words):
+        wanted = "rows, columns and entries" if sparse else "rows and columns"
+        raise ValueError(f"line {line} is {shown(content.decode())}; it must count the {wanted}")
+    rows, columns = int(words[0]), int(words[1])
+    try:
+        check_fits(max(rows, columns), 0)
+    except ValueError as error:
+        raise ValueError(f"line {line}: {error}") from None
+    if mirror and rows != columns:
+        raise ValueError(f"line {line} gives {rows} × {columns}, but a symmetric matrix is square")
+    if sparse:
+        return rows, columns, int(words[2])
+    return rows, columns, rows * (rows + mirror) // 2 if mirror else rows * columns
+
+
+def _checked_body(body: bytes, first: int, fields: list[bytes]) -> bytes:
+    """`body` starts at the end of line `first`. Comments and plus signs are removed."""
+    if b"%" in body:
+        body = re.sub(rb"%[^\n]*", b"", body)
+    if b"+" in body:
+        body = re.sub(rb"\+(?<=\s\+)", b"", body)
+    entry = rb"[ \t]+".join(fields)
+    bad = re.search(rb"\n(?![ \t]*(?:" + entry + rb"[ \t]*)?\n)([^\n]+)", body)
+    if bad:
+        wanted = ["one value", "a row and a column", "a row, a column and a value"][len(fields) - 1]
+        raise ValueError(
+            f"line {first + line_at(body, bad.start(1)) - 1} is {shown(bad[1].decode())}; it must "
+            f"hold {wanted}, as finite numbers with spaces between and no decimal commas"
+        )
+    return body
