@@ -110,7 +110,8 @@ class Backend(ABC):
         if sum_type(x.dtype) != matrix.dtype:
             raise TypeError(f"a {matrix.dtype} matrix cannot multiply {x.dtype} features")
         bias = vector("bias", bias, x.shape[1], matrix.dtype, matrix.device)
-        return self._aggregate(matrix, x, bias, relu)
+        out = x.new_empty((matrix.csr.rows, x.shape[1]))
+        return self.aggregate_into(matrix, x, bias, relu, out)
 
     def sddmm(self, edges: Tensor, sources: int, targets: int, a: Tensor, b: Tensor) -> Tensor:
         """<a[target], b[source]> for owned `edges` [2, E], in the type of sums."""
@@ -123,7 +124,10 @@ class Backend(ABC):
         return self._sddmm(edges, a, b)
 
     @abstractmethod
-    def _aggregate(self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor: ...
+    def aggregate_into(
+        self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool, out: Tensor
+    ) -> Tensor:
+        """The kernel alone. It checks nothing: `out` is contiguous, and the rest as above."""
 
     @abstractmethod
     def _sddmm(self, edges: Tensor, a: Tensor, b: Tensor) -> Tensor: ...

@@ -45,16 +45,16 @@ class CpuBackend(Backend):
             csr.order = _sort_by_row(row, None, csr.rows)[1]
         return csr.order
 
-    def _aggregate(self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    def aggregate_into(
+        self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool, out: Tensor
+    ) -> Tensor:
         if x.dtype != matrix.dtype:
-            return self._aggregate(matrix, _widen(x), bias, relu).to(x.dtype)
-        width = x.shape[1]
-        out = x.new_empty((matrix.csr.rows, width))
+            return out.copy_(self.aggregate(matrix, _widen(x), bias, relu))
         _C.cpu.aggregate(
             matrix.addresses(x.dtype),
             address(x),
             x.stride(0),
-            width,
+            x.shape[1],
             address(bias),
             relu,
             address(out),

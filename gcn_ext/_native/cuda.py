@@ -125,9 +125,10 @@ class CudaBackend(Backend):
             policy.Problem(nonzeros, columns, width, itemsize, alignment, l2_bytes)
         )
 
-    def _aggregate(self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    def aggregate_into(
+        self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool, out: Tensor
+    ) -> Tensor:
         csr, width = matrix.csr, x.shape[1]
-        out = x.new_empty((csr.rows, width))
         vector, lanes, unroll, chunk = self._launch_for(csr.col.shape[0], csr.columns, x)
         _, segments, hubs, slots = self._plan(csr, chunk)
         scratch = x.new_empty((slots, width), dtype=matrix.dtype) if slots else None

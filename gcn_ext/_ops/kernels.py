@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._graph.adjacency import Adjacency, resolved, topology_of
 from .._graph.topology import Loops, Topology
-from .._native import Matrix, sum_type
+from .._native import Backend, Matrix, sum_type
 from .rule import Counts, Factors, Rule, check_degrees, factors, needs_loops, times
 
 # A model uses a few rules; a schedule for loop_weight could bring any number.
@@ -21,10 +21,21 @@ def aggregate(
     bias: Tensor | None,
     relu: bool,
 ) -> Tensor:
+    backend, matrix = matrix_for(adjacency, rule, transposed, x.dtype)
+    if diagonal is not None:
+        if not rule.is_plain():
+            raise ValueError("a diagonal can only be added to the plain rule")
+        matrix = Matrix(matrix.csr, matrix.dtype, matrix.value, None, diagonal)
+    return backend.aggregate(matrix, x, bias, relu)
+
+
+def matrix_for(
+    adjacency: Adjacency, rule: Rule, transposed: bool, features: torch.dtype
+) -> tuple[Backend, Matrix]:
     adjacency = resolved(adjacency, remember=not rule.is_plain())
     topology, constants = topology_of(adjacency).borrow(), adjacency.constants
     backend = topology.backend
-    key = (topology.key, rule, transposed, sum_type(x.dtype))
+    key = (topology.key, rule, transposed, sum_type(features))
     matrix = None if constants is None else constants.matrices.get(key)
     if constants is not None and constants.shared:
         backend.borrow(constants.shared, topology.edges.device)
@@ -38,11 +49,7 @@ def aggregate(
             constants.matrices[key] = matrix
     elif matrix.shared:
         backend.borrow(matrix.shared, matrix.device)
-    if diagonal is not None:
-        if not rule.is_plain():
-            raise ValueError("a diagonal can only be added to the plain rule")
-        matrix = Matrix(matrix.csr, matrix.dtype, matrix.value, None, diagonal)
-    return backend.aggregate(matrix, x, bias, relu)
+    return backend, matrix
 
 
 def sddmm(adjacency: Adjacency, a: Tensor, b: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ try:
     import torch_geometric  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "gcn_ext.pyg needs PyG: pip install 'gcn-ext[pyg]'", name=error.name
+        "gcn_ext.pyg needs PyG: pip install torch_geometric", name=error.name
     ) from error
 
 from ._accelerate import accelerate, report

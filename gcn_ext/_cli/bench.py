@@ -1,0 +1,68 @@
+"""race our kernels against torch.sparse and other peers"""
+
+import argparse
+
+import torch
+
+from .. import _C, bench
+from .._output import check_outputs
+from ..bench import _graphs, _suite, _tables
+from .progress import progress_bar
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    kinds, cases = ", ".join(_graphs.KINDS), ", ".join(_suite.CASES)
+    add("graphs", nargs="*", metavar="GRAPH", help=f"a file, or one of {kinds} (default: those)")
+    add("--cases", type=_words, metavar="A,B", help=f"any of {cases} (default: up to build)")
+    add("--widths", type=_integers, metavar="7,64", help="default: each case's own")
+    add("--dtype", default="float32", choices=["float32", "float64", "float16", "bfloat16"])
+    add("--device", default="cpu", help="cpu, cuda or cuda:N")
+    add("--threads", type=_integers, metavar="1,2", help="several show how the kernels scale")
+    add("--isa", choices=_C.cpu.supported_isas(), help="for our kernels; peers keep their best")
+    add("--peer", action="append", dest="peers", metavar="NAME", help="race only these; repeatable")
+    add("--seconds", type=float, default=0.2, help="for each contender in each race (default: 0.2)")
+    add("--json", metavar="FILE", help="save the results")
+    add("--plot", metavar="FILE", help="draw the results, as .png, .svg or .pdf")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--scaling", action="store_true", help="time an epoch from 1k to 10M edges instead")
+    instead("--compare", nargs=2, metavar="JSON", help="compare two saved results instead")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.compare:
+        if arguments.graphs or arguments.json or arguments.plot:
+            raise ValueError("--compare only prints; it takes no GRAPH, --json or --plot")
+        return _tables.compare(*map(bench.Results.load, arguments.compare))
+    if arguments.scaling and (arguments.graphs or arguments.cases or arguments.widths):
+        raise ValueError("--scaling makes its own graphs; it takes no GRAPH, --cases or --widths")
+    check_outputs([arguments.json], arguments.plot, inputs=arguments.graphs)
+
+    options = {
+        key: getattr(arguments, key) for key in ("device", "threads", "isa", "peers", "seconds")
+    }
+    options["dtype"] = getattr(torch, arguments.dtype)
+    with progress_bar() as options["progress"]:
+        if arguments.scaling:
+            results = bench.scaling(**options)
+        else:
+            graphs, cases = (
+                arguments.graphs or _graphs.KINDS,
+                arguments.cases or _suite.DEFAULT_CASES,
+            )
+            results = bench.run(graphs, cases=cases, widths=arguments.widths, **options)
+    if arguments.json:
+        results.save(arguments.json)
+    results.show()
+    if arguments.plot:
+        results.plot(arguments.plot)
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _integers(text: str) -> list[int]:
+    if not all(word.isdecimal() for word in _words(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of integers such as 16,64")
+    return [int(word) for word in _words(text)]

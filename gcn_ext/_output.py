@@ -1,0 +1,60 @@
+"""Writes files so that a failure never leaves half of one, or harms the one before."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ._extras import require
+
+
+def check_outputs(
+    files: Sequence[str | None], picture: str | None, inputs: Sequence[str | None]
+) -> None:
+    """Refuses, before any long work, what could not be written or would replace another file."""
+    taken = {Path(path).resolve(): "an input" for path in inputs if path}
+    for path in (*files, picture):
+        if path is not None:
+            target = _target(path)
+            if target in taken:
+                raise ValueError(f"cannot write {path}: it is also {taken[target]}")
+            taken[target] = "another output"
+    if picture is not None:
+        canvas = require("matplotlib.backend_bases", "a plot").FigureCanvasBase
+        if Path(picture).suffix[1:].lower() not in canvas.get_supported_filetypes():
+            raise ValueError(f"cannot draw {picture}: its name must end in .png, .svg or .pdf")
+
+
+def _target(path: str | Path) -> Path:
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot write {path}: it is not a regular file; name a file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"cannot write {path}: the folder {target.parent} is read-only")
+    return target
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """A temporary path of the same name, which replaces `path` if the block succeeds."""
+    target = _target(path)
+    with TemporaryDirectory(dir=target.parent, prefix=".gcn-ext-") as folder:
+        draft = Path(folder) / Path(path).name
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+@contextmanager
+def figure(path: str | Path, inches: tuple[float, float]) -> Iterator[Any]:
+    """A matplotlib figure that is saved after the block. Users' names in it stay text."""
+    with require("matplotlib", "a plot").rc_context({"text.parse_math": False}):
+        canvas = require("matplotlib.figure", "a plot").Figure(inches, layout="constrained")
+        yield canvas
+        with replacing(path) as draft:
+            canvas.savefig(draft, dpi=120)

@@ -1,0 +1,86 @@
+"""Measures time, memory and bandwidth."""
+
+import gc
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+
+_ROUNDS = 15
+_FEWEST_ROUNDS = 3
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median over the rounds
+    spread: float  # their interquartile range, as a share of the median
+    samples: int
+
+
+def time_in_turn(
+    steps: Sequence[Callable[[], Any]], device: torch.device, seconds: float
+) -> list[Timing]:
+    """Gives each step about `seconds`, in rounds, so that a drift of the machine reaches all."""
+    once = [_time(step, 1, device) for step in steps]
+    calls = [max(1, round(seconds / _ROUNDS / taken)) for taken in once]
+    rounds = [max(_FEWEST_ROUNDS, min(_ROUNDS, int(4 * seconds / taken))) for taken in once]
+    samples: list[list[float]] = [[] for _ in steps]
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for turn in range(_ROUNDS):
+            for step, count, wanted, taken in zip(steps, calls, rounds, samples, strict=True):
+                if len(taken) * _ROUNDS <= turn * wanted:
+                    if count > 1:
+                        step()  # the one before has emptied the caches
+                    taken.append(_time(step, count, device))
+    finally:
+        if collecting:
+            gc.enable()
+    return [_summarise(taken) for taken in samples]
+
+
+def _summarise(samples: list[float]) -> Timing:
+    low, median, high = statistics.quantiles(samples, method="inclusive")
+    return Timing(median, (high - low) / median, len(samples))
+
+
+def _time(step: Callable[[], Any], calls: int, device: torch.device) -> float:
+    finish(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    finish(device)
+    return (time.perf_counter() - start) / calls
+
+
+def finish(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def peak_memory(step: Callable[[], Any], device: torch.device) -> int:
+    """The most that one step holds, above what was held before, in torch and in NumPy."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        tracemalloc.start()
+        step()
+        in_numpy = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]  # type: ignore[union-attr]
+    events.sort(key=lambda event: event.start_ns())
+    return in_numpy + max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+def bandwidth(device: torch.device) -> float:
+    """Bytes read and written per second by a copy that is larger than the caches."""
+    source = torch.ones(64 << 20, device=device)
+    target = torch.ones_like(source)
+    return 2 * source.nbytes / time_in_turn([lambda: target.copy_(source)], device, 0.1)[0].seconds

@@ -1,0 +1,149 @@
+"""The cases that multiply by one sparse matrix, and the one that builds it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .._graph.graph import Graph
+from .._ops import functional, kernels
+from .._ops.rule import Rule
+from . import _peers
+from ._peers import Product, Products
+from ._race import Checked, Entrant, Race, Step, ours
+from ._results import OURS
+from ._workload import Workload, as_array
+
+
+def spmm(work: Workload, width: int) -> Race:
+    """A @ x, for the matrix as it is stored."""
+    return _forward(work, work.matrix, width, partial(functional.spmm, work.graph))
+
+
+def forward(work: Workload, width: int) -> Race:
+    """Â @ x. Peers are given Â ready made."""
+    return _forward(work, work.normalised, width, _aggregate(work))
+
+
+def kernel(work: Workload, width: int) -> Race:
+    """Â @ x into an output that is already there."""
+    matrix = work.normalised
+    x, out = work.random(matrix.shape[1], width), work.random(matrix.shape[0], width)
+
+    def mine() -> Step:
+        rule = Rule("symmetric", "add") if work.is_gcn else Rule()
+        backend, factors = kernels.matrix_for(work.graph._adjacency, rule, False, x.dtype)
+        return partial(backend.aggregate_into, factors, x, None, False, out)
+
+    def theirs() -> Step:
+        return partial(torch.addmm, out.zero_(), work.csr(matrix), x, beta=0, out=out)
+
+    entrants = [ours(mine), Entrant("torch.sparse", "addmm", theirs)]
+    return _race(entrants, lambda: [matrix @ as_array(x)], matrix, x)
+
+
+def fused(work: Workload, width: int) -> Race:
+    """relu(Â @ x + bias), in one pass or in three."""
+    matrix, aggregate = work.normalised, _aggregate(work)
+    x, bias = work.random(matrix.shape[1], width), work.random(width, seed=1)
+    products = {(f"{OURS}, unfused", ""): lambda: aggregate, **_peers.torch_csr(work, matrix)}
+    entrants = [
+        ours(lambda: partial(aggregate, x, bias=bias, activation="relu")),
+        *_entrants(products, lambda product: product(x).add_(bias).relu_()),
+    ]
+    return _race(entrants, lambda: [(matrix @ as_array(x) + as_array(bias)).clip(0)], matrix, x)
+
+
+def backward(work: Workload, width: int) -> Race:
+    """Â @ x and the gradient of x."""
+    matrix = work.normalised
+    x = work.random(matrix.shape[1], width).requires_grad_()
+    grad = work.random(matrix.shape[0], width, seed=1)
+
+    def step(product: Product) -> tuple[Tensor, ...]:
+        out = product(x)
+        return out, *torch.autograd.grad(out, x, grad)
+
+    products: Products = {
+        (OURS, ""): lambda: _aggregate(work),
+        **_peers.torch_csr(work, matrix),
+        **_peers.cached_transpose(work, matrix),
+        **_peers.others(work, matrix, width),
+    }
+    entrants = _entrants(products, step)
+    return _race(entrants, lambda: [matrix @ as_array(x), matrix.T @ as_array(grad)], matrix, x, 2)
+
+
+def build(work: Workload, width: int) -> Race:
+    """From an int64 edge_index to a CSR."""
+    edges, weight, shape = work.graph.edge_index, work.weights(), work.matrix.shape
+    probe = work.random(shape[1], 1)
+
+    def values() -> Tensor:
+        return probe.new_ones(edges.shape[1]) if weight is None else weight
+
+    def mine() -> Checked:
+        step = partial(Graph.from_edge_index, edges, shape[::-1], weight)
+        return Checked(step, lambda: functional.spmm(step(), probe))
+
+    def in_scipy() -> Checked:
+        _peers.scipy_product(work, work.matrix, probe)
+        # Only the conversion is timed: the COO matrix is made, and its indices narrowed, here.
+        step = sp.coo_matrix((values().numpy(), edges.flip(0).numpy()), shape=shape).tocsr
+        return Checked(step, lambda: step() @ probe.numpy())
+
+    def in_torch() -> Checked:
+        arguments = edges.flip(0), values(), shape
+
+        def step() -> Tensor:
+            return torch.sparse_coo_tensor(*arguments).coalesce().to_sparse_csr()
+
+        return Checked(step, lambda: step().float() @ probe.float() if half else step() @ probe)
+
+    half = work.dtype.itemsize < 4
+    entrants = [ours(mine), Entrant("SciPy", "", in_scipy), Entrant("torch.sparse", "", in_torch)]
+    return Race(entrants, lambda: [work.matrix @ as_array(probe)])
+
+
+def _aggregate(work: Workload) -> Callable[..., Tensor]:
+    if work.is_gcn:
+        return partial(functional.gcn_aggregate, work.graph)
+    return partial(functional.gcn_aggregate, work.graph, normalization="none", self_loops="none")
+
+
+def _forward(work: Workload, matrix: Any, width: int, mine: Product) -> Race:
+    x = work.random(matrix.shape[1], width)
+    products: Products = {
+        (OURS, ""): lambda: mine,
+        **_peers.torch_csr(work, matrix),
+        **_peers.others(work, matrix, width),
+    }
+    entrants = [Entrant(*key, partial(_bind, make, x)) for key, make in products.items()]
+    entrants.append(Entrant("SciPy", "", partial(_peers.scipy_product, work, matrix, x)))
+    return _race(entrants, lambda: [matrix @ as_array(x)], matrix, x)
+
+
+def _bind(make: Callable[[], Product], x: Tensor) -> Step:
+    return partial(make(), x)
+
+
+def _entrants(products: Products, step: Callable[[Product], Any]) -> list[Entrant]:
+    def prepare(make: Callable[[], Product]) -> Step:
+        return partial(step, make())
+
+    return [Entrant(*key, partial(prepare, make)) for key, make in products.items()]
+
+
+def _race(
+    entrants: list[Entrant],
+    expected: Callable[[], list[Any]],
+    matrix: Any,
+    x: Tensor,
+    passes: int = 1,
+) -> Race:
+    rows, width, size = matrix.shape[0], x.shape[1], x.element_size()
+    traffic = 4 * rows + (4 + size) * matrix.nnz + x.nbytes + rows * width * size
+    return Race(entrants, expected, int(passes * 2 * matrix.nnz * width), int(passes * traffic))

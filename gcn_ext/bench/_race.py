@@ -1,0 +1,104 @@
+"""A race: contenders that are checked against one expected result, and then timed in turn."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._meters import peak_memory, time_in_turn
+from ._results import OURS, Measurement
+
+Step = Callable[[], Any]
+# A result is wrong if it is further than this from the expected one, relative to its largest value.
+_TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+
+
+class Unavailable(Exception):
+    """(status, reason) for a contender that is "missing", or "skipped" as it does not apply."""
+
+
+class Checked(NamedTuple):
+    """A step that does not itself return what is to be checked."""
+
+    step: Step
+    results: Step
+
+
+class Entrant(NamedTuple):
+    contender: str
+    form: str  # one of its ways to do the job; the fastest stands for the contender
+    prepare: Callable[[], Step | Checked]  # untimed
+
+
+@dataclass
+class Race:
+    """A step returns a tensor or array, or several; the first of them are checked."""
+
+    entrants: list[Entrant]
+    expected: Callable[[], Sequence[Any]]
+    flops: int | None = None
+    traffic: int | None = None  # the fewest bytes that the job can move
+    _expected: Sequence[Any] | None = field(default=None, init=False)
+
+    def admit(
+        self, entrant: Entrant, blank: Measurement, dtype: torch.dtype
+    ) -> tuple[Measurement, Step | None]:
+        """The entrant's record so far and, if its result is right, its step."""
+        record = replace(blank, contender=entrant.contender, form=entrant.form)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                ready = entrant.prepare()
+                step, results = ready if isinstance(ready, Checked) else (ready, ready)
+                found = results()
+                step()
+            if self._expected is None:
+                self._expected = self.expected()
+            error = _error(found, self._expected)
+        except Unavailable as reason:
+            return replace(record, status=reason.args[0], note=reason.args[1]), None
+        except Exception as failure:  # a peer may fail in any way, and the race goes on
+            first_line = str(failure).strip().split("\n")[0][:200]
+            return replace(
+                record, status="failed", note=f"{type(failure).__name__}: {first_line}"
+            ), None
+        record = replace(record, error=error if math.isfinite(error) else None)
+        if not error <= _TOLERANCE[dtype]:
+            return replace(record, status="wrong", note=f"its error is {error:.1e}"), None
+        return replace(record, flops=self.flops, traffic_bytes=self.traffic), step
+
+    def run(
+        self, blank: Measurement, dtype: torch.dtype, device: torch.device, seconds: float
+    ) -> list[Measurement]:
+        admitted = [self.admit(entrant, blank, dtype) for entrant in self.entrants]
+        steps = [step for _, step in admitted if step]
+        timings = iter(time_in_turn(steps, device, seconds))
+        return [
+            replace(record, **next(timings)._asdict(), peak_bytes=peak_memory(step, device))
+            if step
+            else record
+            for record, step in admitted
+        ]
+
+
+def ours(prepare: Callable[[], Step | Checked]) -> Entrant:
+    return Entrant(OURS, "", prepare)
+
+
+def _error(found: Any, expected: Sequence[Any]) -> float:
+    found = found if isinstance(found, (tuple, list)) else [found]
+    errors = [0.0]
+    for actual, exact in zip(found[: len(expected)], expected, strict=True):
+        if isinstance(actual, Tensor):
+            actual = actual.detach().cpu()
+            actual = (actual if actual.dtype == torch.float64 else actual.float()).numpy()
+        if actual.shape != exact.shape:
+            raise ValueError(f"its result has shape {actual.shape}, not {exact.shape}")
+        if exact.size:
+            errors.append(np.abs(actual - exact).max() / (np.abs(exact).max() or 1))
+    return float(np.max(errors))
