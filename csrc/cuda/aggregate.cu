@@ -80,8 +80,10 @@ __device__ __forceinline__ void finish_row(const AggregateArgs& args, int64_t ro
   sum.store(static_cast<T*>(args.out) + row * args.width + column);
 }
 
+// Left to aim at full occupancy, the compiler saves registers by waiting for each gather in turn.
 template <class T, int kVector, int kUnroll>
-__global__ void __launch_bounds__(kBlockThreads) aggregate_kernel(const Params p) {
+__global__ void __launch_bounds__(kBlockThreads, kUnroll == 8 ? 3 : 4)
+    aggregate_kernel(const Params p) {
   using S = SumType<T>;
   const AggregateArgs& args = p.args;
   const int64_t column = first_column<kVector>(p);
