@@ -90,7 +90,7 @@ def test_every_width(kernel_device, dtype):
     graph = Graph.from_edge_index(edges, 9)
     edges = edges.cpu()
     for width in range(1, 603):
-        x = torch.randn(9, width, dtype=dtype, device=kernel_device)
+        x = torch.randn(9, width, dtype=dtype).to(kernel_device)
         same_function(
             lambda x, b: gcn_aggregate(graph, x, bias=b, activation="relu"),
             lambda x, b: reference.gcn_aggregate(edges, x, bias=b, activation="relu"),

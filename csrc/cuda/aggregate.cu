@@ -37,21 +37,26 @@ template <class T, int kVector, int kUnroll>
 __device__ __forceinline__ Pack<T, kVector> sum_edges(const AggregateArgs& args, int32_t begin,
                                                       int32_t count, int64_t column) {
   using P = Pack<T, kVector>;
-  const T* x = static_cast<const T*>(args.x) + column;
-  const auto* value = static_cast<const SumType<T>*>(args.value);
+  // Unsigned sources and a stride in bytes make each address two instructions.
+  const auto* x = reinterpret_cast<const char*>(static_cast<const T*>(args.x) + column);
+  const uint64_t stride = args.x_stride * sizeof(T);
+  const bool weighted = args.value != nullptr;
+  const int32_t* col = args.col + begin;
+  const auto* value = static_cast<const SumType<T>*>(args.value) + (weighted ? begin : 0);
   P sum = {};
-  for (int64_t k = begin; count > 0; k += kUnroll, count -= kUnroll) {
-    int32_t source[kUnroll];
+#pragma unroll 1
+  for (; count > 0; count -= kUnroll, col += kUnroll, value += weighted ? kUnroll : 0) {
+    const char* source[kUnroll];
     SumType<T> weight[kUnroll];
     typename P::Bits gathered[kUnroll];
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
-      source[u] = u < count ? __ldg(args.col + k + u) : 0;
-      weight[u] = u < count && value ? __ldg(value + k + u) : 1;
+      source[u] = x + static_cast<uint32_t>(u < count ? __ldg(col + u) : 0) * stride;
+      weight[u] = u < count && weighted ? __ldg(value + u) : 1;
     }
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
-      gathered[u] = u < count ? P::load(x + source[u] * args.x_stride) : typename P::Bits{};
+      gathered[u] = u < count ? P::load(reinterpret_cast<const T*>(source[u])) : typename P::Bits{};
     }
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) sum.add_scaled(weight[u], P::unpack(gathered[u]));

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._native.buffers import check_device
 
-MAX_INDEX = 2**31 - 1
+MAX_INDEX = 2**31 - 2  # torch.searchsorted needs a size below the largest int32
 _RENUMBER = "If the ids have gaps, renumber them with torch.unique(..., return_inverse=True)"
 NodeCount = int | tuple[int, int]
 

@@ -86,7 +86,9 @@ class CudaBackend(Backend):
         bounds = torch.arange(rows + 1, dtype=torch.int32, device=row.device)
         rowptr = torch.searchsorted(row, bounds, out_int32=True)
         csr = Csr(rows, columns, rowptr, col, presorted=order is None, order=order)
-        self._plan(csr, self._launch_for(col.shape[0], columns, rowptr.new_empty((0, 4))).chunk)
+        self._plan(
+            csr, self._launch_for((col.shape[0], rows, columns), rowptr.new_empty((0, 4))).chunk
+        )
         return csr
 
     def order(self, csr: Csr, row: Tensor) -> Tensor:
@@ -114,22 +116,23 @@ class CudaBackend(Backend):
             csr.plan = make_plan(csr.rowptr, chunk, self.kernels.team)
         return csr.plan
 
-    def _launch_for(self, nonzeros: int, columns: int, *features: Tensor) -> policy.Launch:
+    def _launch_for(self, sizes: tuple[int, int, int], *features: Tensor) -> policy.Launch:
+        """`sizes` are nonzeros, rows and columns."""
         width, itemsize = features[0].shape[1], features[0].element_size()
         offsets = 16 | width * itemsize
         for x in features:
             offsets |= x.data_ptr() | x.stride(0) * itemsize
         l2_bytes = self.runtime.properties(features[0].device).L2_cache_size
         alignment = offsets & -offsets
-        return policy.active(
-            policy.Problem(nonzeros, columns, width, itemsize, alignment, l2_bytes)
-        )
+        return policy.active(policy.Problem(*sizes, width, itemsize, alignment, l2_bytes))
 
     def aggregate_into(
         self, matrix: Matrix, x: Tensor, bias: Tensor | None, relu: bool, out: Tensor
     ) -> Tensor:
         csr, width = matrix.csr, x.shape[1]
-        vector, lanes, unroll, chunk = self._launch_for(csr.col.shape[0], csr.columns, x)
+        vector, lanes, unroll, chunk = self._launch_for(
+            (csr.col.shape[0], csr.rows, csr.columns), x
+        )
         _, segments, hubs, slots = self._plan(csr, chunk)
         scratch = x.new_empty((slots, width), dtype=matrix.dtype) if slots else None
         plan = (address(segments), segments.shape[0], address(hubs), hubs.shape[0])
@@ -153,7 +156,7 @@ class CudaBackend(Backend):
     def _sddmm(self, edges: Tensor, a: Tensor, b: Tensor) -> Tensor:
         out = a.new_empty(edges.shape[1], dtype=sum_type(a.dtype))
         # An SDDMM walks whole rows, so no tile has to fit in L2.
-        launch = self._launch_for(edges.shape[1], 0, a, b)
+        launch = self._launch_for((edges.shape[1], 0, 0), a, b)
         self.runtime.launch(
             self.kernels.sddmm,
             edges.device,

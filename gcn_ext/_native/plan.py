@@ -17,6 +17,8 @@ def make_plan(rowptr: Tensor, chunk: int, team: int) -> Plan:
     """Cuts each row above `chunk` nonzeros into equal segments of at most `team` chunks."""
     lengths = rowptr.diff()
     row = (lengths > chunk).nonzero().squeeze(1)
+    if not len(row):  # as in most mini-batches, whose builds are worth keeping short
+        return Plan(chunk, rowptr.new_empty((0, 4)), rowptr.new_empty((0, 3)), 0)
     length, by_length = lengths[row].long().sort(descending=True, stable=True)
     row = row[by_length]
     pieces = (length + (team * chunk - 1)) // (team * chunk)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 class Problem(NamedTuple):
     nonzeros: int
+    rows: int
     columns: int  # the rows of x
     width: int
     itemsize: int
@@ -33,7 +34,7 @@ def choose(problem: Problem) -> Launch:
         fitting //= 2
     if _fits(problem, fitting):
         lanes = fitting
-    unroll = 8 if problem.nonzeros > 8 * problem.columns else 4
+    unroll = 8 if problem.nonzeros > 8 * problem.rows else 4
     return Launch(vector, lanes, unroll, min(max(problem.nonzeros // 16384, 32), 2048))
 
 

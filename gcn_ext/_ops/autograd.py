@@ -40,9 +40,12 @@ def aggregate(
         return traced_aggregate(*arguments)
 
     if not rule.is_plain() and is_learned(weight):
-        return _with_learned_weight(resolved(adjacency, False), rule, x, bias, relu, transposed)
+        return _spelled_out(resolved(adjacency, False), rule, x, bias, relu, transposed)
     if torch.is_grad_enabled() and _any_requires_grad(x, weight, diagonal, bias):
         adjacency = resolved(adjacency, remember=not rule.is_plain())
+        if adjacency.constants is None and not rule.is_plain():
+            # No matrix is kept for these weights, so backward would normalise them again.
+            return _spelled_out(adjacency, rule, x, bias, relu, transposed)
         product = (adjacency, rule, transposed, relu)
         return _EagerAggregate.apply(adjacency.weight, x, diagonal, bias, product)
     return kernels.aggregate(adjacency, rule, transposed, x, diagonal, bias, relu)
@@ -81,7 +84,7 @@ def _pairs(adjacency: Adjacency, by_source: bool, rows: Tensor, columns: Tensor)
     return sddmm(adjacency, columns, rows) if by_source else sddmm(adjacency, rows, columns)
 
 
-def _with_learned_weight(
+def _spelled_out(
     adjacency: Adjacency, rule: Rule, x: Tensor, bias: Tensor | None, relu: bool, transposed: bool
 ) -> Tensor:
     """Spells the rule out in differentiable steps over nodes and edges, then aggregates once."""
@@ -270,7 +273,7 @@ def _differentiable_aggregate(*arguments: Any) -> Tensor:
     rule = Rule._make(fields)
     if diagonal is None and not rule.is_plain() and is_learned(weight):
         adjacency = Adjacency(edges, sources, targets, weight)
-        return _with_learned_weight(adjacency, rule, x, bias, relu, transposed)
+        return _spelled_out(adjacency, rule, x, bias, relu, transposed)
     return _Aggregate.apply(*arguments)
 
 

@@ -40,7 +40,8 @@ class GCNConv(pyg.GCNConv):  # type: ignore[misc]
         if readable and is_eager(out, edge_weight):
             weight = None if edge_weight is None else edge_weight.flatten().to(out.dtype)
             options = self.improved, self.add_self_loops, self.flow, out.dtype
-            edges = edge_index.long() if edge_index.layout == torch.strided else edge_index
+            # gcn_norm bumps the version of a sparse matrix, whose values autograd has saved.
+            edges = edge_index.long() if edge_index.layout == torch.strided else edge_index.clone()
             with torch.no_grad():
                 self._cached_edge_index = gcn_norm(edges, weight, out.size(self.node_dim), *options)
 

@@ -33,13 +33,19 @@ def test_side_streams():
     expected = reference.gcn_aggregate(edges, x.double(), weight)
     graph, late = Graph.from_edge_index(edges, 500, weight), torch.zeros_like(x)
     first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    # Loading a kernel, or a stream's first allocation, could outlast the sleep.
+    for stream in (first, second):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            gcn_aggregate(Graph.from_edge_index(edges, 500, weight), x)
     torch.cuda.synchronize()
     with torch.cuda.stream(first):
-        torch.cuda._sleep(200_000_000)
+        torch.cuda._sleep(2_000_000_000)
         # A launch on another stream would see zeros. The normalisation is queued here, too.
         delayed = gcn_aggregate(graph, late.copy_(x))
     with torch.cuda.stream(second):
         prompt = gcn_aggregate(graph, x)
+    assert not first.query()
     torch.cuda.synchronize()
     close(delayed, expected)
     close(prompt, expected)

@@ -59,14 +59,14 @@ def test_every_launch(device, dtype, lanes):
 def test_the_policy_picks_only_those(device, nonzeros, columns, packs, itemsize, data):
     vector = data.draw(st.sampled_from(vectors(itemsize)))
     problem = policy.Problem(
-        nonzeros, columns, packs * vector, itemsize, vector * itemsize, 50 << 20
+        nonzeros, columns // 2, columns, packs * vector, itemsize, vector * itemsize, 50 << 20
     )
     launch = policy.choose(problem)
     assert launch.vector == vector
     assert launch.lanes in LANES
     assert launch.unroll in (4, 8)
     assert 32 <= launch.chunk <= 2048
-    assert launch.chunk == policy.choose(policy.Problem(nonzeros, 1, 4, 4, 16, 1)).chunk
+    assert launch.chunk == policy.choose(policy.Problem(nonzeros, 1, 1, 4, 4, 16, 1)).chunk
 
 
 @given(lengths=st.lists(st.integers(0, 300), max_size=12), chunk=st.integers(2, 40))

@@ -45,6 +45,9 @@ def test_wide_kernels_move_128_bits_at_a_time(code):
         if match and ITEMSIZES[match[2]] * int(match[3]) == 16:
             in_flight = int(match[4]) if match[1] == "aggregate" else 8
             assert text.count("LDG.E.128") >= in_flight, name
+            if match[1] == "aggregate":
+                between_sums = re.split(r"\b[FD]FMA\b", text)
+                assert max(part.count("LDG.E.128") for part in between_sums) >= in_flight, name
             assert match[1] == "sddmm" or "STG.E.128" in text, name
             checked += 1
     assert checked == 4 * 3

@@ -27,13 +27,13 @@ def test_the_kernels_are_clean(order):
 # Each fault, what it replaces, and what must then be seen. One build holds all three.
 FAULTS = {
     "bounds": (
-        "u < count ? __ldg(args.col + k + u) : 0",
-        'u < count || planted("bounds") ? __ldg(args.col + k + u) : 0',
+        "u < count ? __ldg(col + u) : 0",
+        'u < count || planted("bounds") ? __ldg(col + u) : 0',
         "heap-buffer-overflow",
     ),
     "alignment": (
-        "static_cast<const T*>(args.x) + column;\n  const auto* value",
-        'static_cast<const T*>(args.x) + column + planted("alignment");\n  const auto* value',
+        "static_cast<const T*>(args.x) + column);",
+        'static_cast<const T*>(args.x) + column + (kVector > 1 && planted("alignment")));',
         "misaligned address",
     ),
     "barrier": ("__syncthreads();", 'if (!planted("barrier")) __syncthreads();', "not close"),

@@ -51,7 +51,7 @@ T __ldg(const T* from) {
 }
 
 #define cudaLaunchKernelEx emulation::launch
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // Blocks run one after another, so they can take turns with one array.
 #undef __shared__
 #define __shared__ static
