@@ -7,6 +7,7 @@ from decimal import Decimal
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Leading zeros make a name (a postcode). 1e+05 is how R writes 100000, but 1e5 may be a hash.
 _PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})(\.[0-9]*)?(e\+[0-9][0-9]?)?", re.IGNORECASE)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # or a decimal comma
 
 
 def is_number(cell: str) -> bool:
@@ -25,7 +26,14 @@ def whole(cell: str) -> int | None:
 
 def tidy(cell: str) -> str:
     """Without the differences that a reader cannot see."""
-    return unicodedata.normalize("NFC", cell.strip())
+    return unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
+
+
+def folded(cell: str) -> str:
+    """Without the differences that are usually slips. A lone letter keeps its case."""
+    if len(cell) < 2:
+        return cell
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
 
 
 def key(name: str) -> str:

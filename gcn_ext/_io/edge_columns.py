@@ -17,6 +17,8 @@ def _end(words: str, number: int) -> re.Pattern[str]:
 _SOURCE = _end("source|src|from|start|origin|sender", 1)
 _TARGET = _end("target|tgt|trg|dst|dest|destination|to|end|receiver|recipient", 2)
 _WEIGHTS = (re.compile(r"(edge|link)?(weights?|wt|w)"), re.compile(r"value|strength"))
+_NUMERIC = re.compile(r"[-+]?\d[-+\d.,;\se]*")  # a number, or a row with another separator
+_TIME = re.compile(r"time|date|year|ts$")
 _ROW_NUMBER = re.compile(r"|id|index|edgeid|edge|row|unnamed0")
 
 
@@ -42,11 +44,8 @@ def start(table: Table, header: bool | None) -> bool:
         return True
     commented = table.commented_header()
     if commented and not header and _score(commented.cells):
-        # SNAP and others describe columns loosely, so an unknown name is no proof of no weight.
-        named = _ends(commented.cells) != [0, 1] or _weight_named(commented.cells) is not None
-        if named:
-            table.start(0, commented)
-            return True
+        table.start(0, commented)
+        return True
 
     first = _below_titles(table)
     cells, below = head[first].cells, [row.cells for row in head[first + 1 :]]
@@ -63,6 +62,11 @@ def start(table: Table, header: bool | None) -> bool:
     return numeric or not below
 
 
+def is_guessed(table: Table) -> bool:
+    """Whether the header is one only because words stand above numbers."""
+    return table.header is not None and not _score(table.names)
+
+
 def ends(table: Table, weight: int | None) -> list[int]:
     """[source, target]"""
     if table.width < 2:
@@ -72,7 +76,10 @@ def ends(table: Table, weight: int | None) -> list[int]:
         )
     found = _ends(table.names, weight) if table.names else [i for i in range(3) if i != weight][:2]
     if max(found) >= table.width or weight in found:
-        raise ValueError("the weight's column must be another than the source's and the target's")
+        raise ValueError(
+            f"column {(weight or 0) + 1} holds the weights, so two others must hold the source and "
+            "the target"
+        )
     return found
 
 
@@ -105,7 +112,11 @@ def implied_weight(table: Table, options: Options, used: list[int]) -> int | Non
         if column >= table.width:
             raise ValueError("the file has no column of weights after the source and target")
         return column
-    if options.weight is False or column >= table.width or _score(table.names):
+    if options.weight is False or column >= table.width:
+        return None
+    # A comment describes the columns loosely: "cost" or "sign" is no proof of no weight.
+    header = None if table.header and table.header.line in dict(table.comments) else table.header
+    if _score(table.names) and (header or _TIME.search(key(table.names[column]))):
         return None
     if any(cell.startswith("{") and cell != "{}" for cell in cells):
         raise ValueError(
@@ -115,9 +126,9 @@ def implied_weight(table: Table, options: Options, used: list[int]) -> int | Non
     # A column with only the odd number in it is a broken column of weights, and is reported.
     if not any(is_number(cell) or cell.lower().lstrip("-") in ("nan", "inf") for cell in cells):
         return None
-    if table.header:
+    if header:
         raise ValueError(
-            f"line {table.header.line}: column {table.names[column]!r} may hold weights; "
+            f"line {header.line}: column {table.names[column]!r} may hold weights; "
             f"name it with {options.weight_hint}, or skip it with {options.no_weight_hint}"
         )
     return column
@@ -126,17 +137,21 @@ def implied_weight(table: Table, options: Options, used: list[int]) -> int | Non
 def _below_titles(table: Table) -> int:
     """The first row of the table. Lines that could be edges are never taken for titles."""
     head = table.head
-    count = next((i for i, row in enumerate(head) if is_number(row.cells[0])), len(head))
+    count = next((i for i, row in enumerate(head) if _NUMERIC.fullmatch(row.cells[0])), len(head))
     if 0 < count < len(head) and all(is_number(row.cells[0]) for row in head[count:]):
         # Only words stand above numeric ids. The last may be a header, or an edge from a name.
-        last, first = head[count - 1], head[count]
-        apart = table.is_apart(count)
-        titles = count - (len(last.cells) == len(first.cells) and not apart)
-        if apart or all(len(row.cells) != len(first.cells) for row in head[:titles]):
+        last, width = head[count - 1], len(head[count].cells)
+        titles = count - (len(last.cells) == width)
+        if titles < count and table.is_apart(count) and any(map(is_number, last.cells)):
+            raise ValueError(
+                f"line {last.line} may be a title or an edge; start it with # or remove the "
+                "empty line below it"
+            )
+        if table.is_apart(titles) or all(len(row.cells) != width for row in head[:titles]):
             return titles
     # Among names, a title is a single cell with an empty line below.
     count = next((i for i, row in enumerate(head) if len(row.cells) > 1), 0)
-    return count if count and table.is_apart(count) and not is_number(head[0].cells[0]) else 0
+    return count if table.is_apart(count) and not _NUMERIC.fullmatch(head[0].cells[0]) else 0
 
 
 def _first(pattern: re.Pattern[str], names: list[str]) -> int | None:
@@ -152,6 +167,8 @@ def _weight_named(names: list[str]) -> int | None:
 
 def _score(names: list[str]) -> int:
     if _first(_SOURCE, names) is None or _first(_TARGET, names) is None:
+        return 0
+    if any(map(is_number, names)):  # an edge from a node called start to one called end
         return 0
     return 1 + (_weight_named(names) is not None)
 

@@ -1,13 +1,14 @@
 """Reads edge lists."""
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import edge_columns, layout
-from .cells import whole
+from .cells import folded, whole
 from .edge_columns import Options
 from .files import shown
 from .records import Edges
@@ -24,9 +25,11 @@ def read_edges(text: bytes, options: Options, known: NDArray[Any] | None = None)
     table = Table(text, "reading an edge list")
     _drop_trailing_comments(table)
     sure = edge_columns.start(table, options.header)
-    if not sure and known is not None:
-        if not set(table.first.cells[:2]) & set(known):
+    if known is not None and options.header is None:
+        if not sure and set(table.first.cells[:2]).isdisjoint(known):
             edge_columns.start(table, True)
+        elif edge_columns.is_guessed(table) and not set(table.names[:2]).isdisjoint(known):
+            edge_columns.start(table, False)
         sure = True
     weight = edge_columns.chosen_weight(table, options)
     ends = edge_columns.ends(table, weight)
@@ -38,6 +41,8 @@ def read_edges(text: bytes, options: Options, known: NDArray[Any] | None = None)
         _check_names(table, ends, index, ids)
         if options.header is None:
             _check_header(table, index, ids, sure, options.header_hint)
+        if known is None:
+            _warn_of_near_twins(ids)
     if known is not None:
         index, ids = _positions(table, ends, index, ids, known)[index], known
     values = None
@@ -105,6 +110,16 @@ def _check_names(table: Table, ends: list[int], index: NDArray[Any], ids: NDArra
         else:
             continue
         raise _error(table, ends, index == code, problem)
+
+
+def _warn_of_near_twins(ids: NDArray[Any]) -> None:
+    """Not an error, since ids such as hashes do differ by case alone."""
+    seen: dict[str, str] = {}
+    for name in ids:
+        if (twin := seen.setdefault(folded(name), name)) != name:
+            message = f"the ids {shown(twin)} and {shown(name)} look alike, but are different nodes"
+            warnings.warn(message, stacklevel=5)
+            return
 
 
 def _check_header(

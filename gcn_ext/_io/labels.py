@@ -1,10 +1,11 @@
 """Reads the label and split columns of a node table."""
 
+import re
 from decimal import Decimal
 
 import numpy as np
 
-from .cells import is_number, key
+from .cells import THOUSANDS, folded, is_number, key
 from .records import Indices, Split
 from .table import Table
 
@@ -49,10 +50,12 @@ def read_split(table: Table, column: int) -> Split | None:
 
 
 def _meaning(cell: str) -> tuple[int, Decimal | str]:
-    if is_number(cell) and "e" not in cell.lower().replace("e+0", ""):  # 1e5 is a name
+    exponent = re.search(
+        r"e(?!\+0\d$)", cell, re.IGNORECASE
+    )  # 1e5 is a name, 1.0e+00 is from NumPy
+    if is_number(cell) and not exponent and not THOUSANDS.fullmatch(cell):
         return 0, Decimal(cell.replace(",", ".").replace("−", "-"))
-    # Single letters keep their case, as in a set of handwritten characters.
-    return 1, " ".join(cell.casefold().split()) if len(cell) > 1 else cell
+    return 1, folded(cell)
 
 
 def _spelling(value: Decimal | str, cell: str) -> str:

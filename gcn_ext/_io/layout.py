@@ -82,13 +82,10 @@ def find_separator(text: bytes) -> str:
         late = parted[len(lines) // 2 :]  # past any title
         if sum(parted) > most and 2 * sum(late) >= len(late):
             best, most = separator, sum(parted)
-    if best == "\t":
-        tabbed = [line for line in lines if "\t" in line]
-        aligned = any("\t\t" in line for line in tabbed) and (
-            len({line.count("\t") for line in tabbed}) > 1
-        )
-        mixed = len(lines) - lines.index(tabbed[0]) > len(tabbed)
-        if (mixed or aligned) and len({len(line.split()) for line in lines}) == 1:
+    if best == "\t" and len({len(line.split()) for line in lines}) == 1:
+        # Tabs that only align the columns, or that alternate with spaces.
+        uneven = len({line.rstrip().count("\t") for line in lines}) > 1
+        if uneven or (" " in lines[-1] and all(map(is_number, lines[-1].split()))):
             return " "
     return best
 
@@ -101,6 +98,8 @@ def find_header(sample: list[Row], score: Callable[[list[str]], int]) -> int | N
             break
         below = sample[place + 1].cells if place + 1 < len(sample) else cells
         set_apart = place == 0 or line > sample[place - 1].line + 1 or is_number(below[0])
+        words = not any(is_number(cell) for row in sample[:place] for cell in row.cells)
+        set_apart |= words and any(map(is_number, below))
         if set_apart or all(len(above.cells) != len(cells) for above in sample[:place]):
             rank = score(cells), len(cells) == len(below)
             if rank[0] and rank > top:

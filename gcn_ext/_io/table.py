@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from .._extras import require
 from . import layout
-from .cells import key, tidy
+from .cells import THOUSANDS, key, tidy
 from .files import shown
 from .layout import Row
 
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -132,7 +131,7 @@ class Table:
 
     def _has_decimal_commas(self, column: int, codes: NDArray[Any], cells: list[str]) -> bool:
         found = [code for code, cell in enumerate(cells) if "," in cell]
-        grouped = found and all(re.fullmatch(_THOUSANDS, cells[code]) for code in found)
+        grouped = found and all(THOUSANDS.fullmatch(cells[code]) for code in found)
         if grouped and (self.separator != ";" or any("." in cell for cell in cells)):
             raise self.error(
                 int((codes == found[0]).argmax()),
