@@ -153,19 +153,17 @@ void aggregate_typed(const AggregateArgs& args, int32_t first, int32_t last) {
       return aggregate_typed<T, kLanes / 2, (kLanes > 2 ? 2 : 1)>(args, first, last);
     }
   }
-  const int64_t vectors = ceil_div(args.width, kLanes);
-  const int64_t blocks = ceil_div(vectors, kMaxVecs);
-  if (blocks == 1) return run_block<T, kLanes, kMaxVecs>(args, first, last, 0, args.width);
+  if (args.width <= kLanes * kMaxVecs) {
+    return run_block<T, kLanes, kMaxVecs>(args, first, last, 0, args.width);
+  }
 
   // A few rows at a time, so that their indices stay in cache from one block to the next.
   constexpr int64_t kRows = 16;
   for (int64_t row = first; row < last; row += kRows) {
     const auto stop = static_cast<int32_t>(lesser<int64_t>(row + kRows, last));
-    for (int64_t b = 0; b < blocks; ++b) {
-      const int64_t from = vectors * b / blocks * kLanes;
-      const int64_t to = lesser(vectors * (b + 1) / blocks * kLanes, args.width);
-      run_block<T, kLanes, kMaxVecs>(args, static_cast<int32_t>(row), stop, from, to - from);
-    }
+    for_column_blocks<kLanes, kMaxVecs>(args.width, [&](int64_t column, int64_t span) {
+      run_block<T, kLanes, kMaxVecs>(args, static_cast<int32_t>(row), stop, column, span);
+    });
   }
 }
 

@@ -8,6 +8,37 @@ namespace gcn::cpu {
 void aggregate(const AggregateArgs& args, int threads);
 void sddmm(const SddmmArgs& args, int threads);
 
+// A dense matrix whose rows are contiguous, and `stride` elements apart.
+struct Rows {
+  const void* data;
+  int64_t stride, width;
+};
+
+// out = relu?(x @ weight + bias), in float32 or float64.
+struct TransformArgs {
+  Dtype dtype;
+  int64_t rows;
+  Rows x;
+  const void* weight;  // [x.width, width], with these strides:
+  int64_t weight_row, weight_column;
+  int64_t width;
+  const void* bias;  // [width] or null
+  bool relu;
+  void* out;  // [rows, width], contiguous
+};
+
+// out = a^T @ b, and sums = the sum of the rows of a, in float32 or float64.
+struct OuterArgs {
+  Dtype dtype;
+  int64_t rows;
+  Rows a, b;
+  void* out;   // [a.width, b.width], contiguous
+  void* sums;  // [a.width] or null
+};
+
+void transform(const TransformArgs& args, int threads);
+void outer(const OuterArgs& args, int threads);
+
 // A contiguous array of int32 or, if `wide`, int64.
 struct Indices {
   const void* data;

@@ -5,11 +5,26 @@
 
 namespace gcn::cpu {
 
+// out[i, j] = relu?(sum_k a[i, k] * b[k, j] + addend[i, j]). Strides count elements.
+struct Block {
+  Dtype dtype;
+  int64_t rows, inner, width;
+  const void* a;
+  int64_t a_row, a_inner;
+  const void* b;
+  int64_t b_inner;
+  const void* addend;  // null, a bias (with a stride of 0), or `out` itself
+  int64_t addend_row;
+  bool relu;
+  void* out;  // [rows, width], contiguous
+};
+
 // Single-threaded kernels over a range of the work.
 struct Kernels {
   const char* name;
   void (*aggregate)(const AggregateArgs&, int32_t first_row, int32_t last_row);
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
+  void (*multiply)(const Block&);
 };
 
 extern const Kernels kPortable, kAvx2, kAvx512;

@@ -2,6 +2,6 @@
 
 namespace gcn::cpu {
 
-const Kernels kAvx2 = make_kernels<32, 12>("avx2");
+const Kernels kAvx2 = make_kernels<32, 16>("avx2");
 
 }  // namespace gcn::cpu

@@ -2,6 +2,6 @@
 
 namespace gcn::cpu {
 
-const Kernels kAvx512 = make_kernels<64, 16>("avx512");
+const Kernels kAvx512 = make_kernels<64, 32>("avx512");
 
 }  // namespace gcn::cpu

@@ -2,6 +2,6 @@
 
 namespace gcn::cpu {
 
-const Kernels kPortable = make_kernels<16, 12>("portable");
+const Kernels kPortable = make_kernels<16, 16>("portable");
 
 }  // namespace gcn::cpu

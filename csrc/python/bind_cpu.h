@@ -9,6 +9,14 @@
 
 namespace gcn::python {
 
+// address, stride, width
+using Rows = std::tuple<Address, int64_t, int64_t>;
+
+inline cpu::Rows rows_of(const Rows& rows) {
+  const auto& [address, stride, width] = rows;
+  return {pointer(address), stride, width};
+}
+
 inline void bind_cpu(py::module_ m) {
   m.def("supported_isas", [] {
     py::list names;
@@ -35,6 +43,25 @@ inline void bind_cpu(py::module_ m) {
       [](const Edges& edges, Address a, int64_t a_stride, Address b, int64_t b_stride,
          int64_t width, Address out, int threads) {
         cpu::sddmm(sddmm_args(edges, a, a_stride, b, b_stride, width, out), threads);
+      },
+      WithoutGil());
+
+  m.def(
+      "transform",
+      [](int dtype, int64_t rows, const Rows& x, Address weight, int64_t weight_row,
+         int64_t weight_column, int64_t width, Address bias, bool relu, Address out, int threads) {
+        cpu::transform({static_cast<Dtype>(dtype), rows, rows_of(x), pointer(weight), weight_row,
+                        weight_column, width, pointer(bias), relu, pointer(out)},
+                       threads);
+      },
+      WithoutGil());
+  m.def(
+      "outer",
+      [](int dtype, int64_t rows, const Rows& a, const Rows& b, Address out, Address sums,
+         int threads) {
+        cpu::outer(
+            {static_cast<Dtype>(dtype), rows, rows_of(a), rows_of(b), pointer(out), pointer(sums)},
+            threads);
       },
       WithoutGil());
 

@@ -17,7 +17,7 @@ from .._native import sum_type
 from . import kernels, library
 from .rule import Counts, Rule, factors, needs_loops, times
 
-_relu_backward = torch.ops.aten.threshold_backward.default
+relu_backward = torch.ops.aten.threshold_backward.default
 
 
 def aggregate(
@@ -41,7 +41,7 @@ def aggregate(
 
     if not rule.is_plain() and is_learned(weight):
         return _spelled_out(resolved(adjacency, False), rule, x, bias, relu, transposed)
-    if torch.is_grad_enabled() and _any_requires_grad(x, weight, diagonal, bias):
+    if wants_gradient(x, weight, diagonal, bias):
         adjacency = resolved(adjacency, remember=not rule.is_plain())
         if adjacency.constants is None and not rule.is_plain():
             # No matrix is kept for these weights, so backward would normalise them again.
@@ -59,7 +59,7 @@ def sddmm(adjacency: Adjacency, a: Tensor, b: Tensor) -> Tensor:
 
             return dynamo.sddmm(*adjacency[:3], a, b)
         return traced_sddmm(*adjacency[:3], a, b)
-    if torch.is_grad_enabled() and _any_requires_grad(a, b):
+    if wants_gradient(a, b):
         return _EagerSddmm.apply(a, b, resolved(adjacency.with_weight(None), False))
     return kernels.sddmm(adjacency, a, b)
 
@@ -70,6 +70,10 @@ def traced_aggregate(*arguments: Any) -> Tensor:
 
 def traced_sddmm(*arguments: Any) -> Tensor:
     return (_Sddmm.apply if in_functorch() else library.sddmm)(*arguments)
+
+
+def wants_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and _any_requires_grad(*tensors)
 
 
 def _any_requires_grad(*tensors: Tensor | None) -> bool:
@@ -123,7 +127,7 @@ def _aggregate_gradients(
     """For (weight, x, diagonal, bias)."""
     x, diagonal, out = saved
     if ctx.relu:
-        grad = _relu_backward(grad, out, 0)
+        grad = relu_backward(grad, out, 0)
     rule, transposed, dtype = ctx.rule, ctx.transposed, sum_type(grad.dtype)
     return (
         _pairs(adjacency, rule.reverse != transposed, grad, x) if needs[0] else None,
@@ -215,7 +219,7 @@ class _Aggregate(Function):
             )
         if d_diagonal is not None:
             change = change + (d_diagonal.unsqueeze(1) * x).to(x.dtype)
-        return _relu_backward(change, out, 0) if ctx.relu else change
+        return relu_backward(change, out, 0) if ctx.relu else change
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], *arguments: Any) -> tuple[Tensor, int]:

@@ -1,0 +1,94 @@
+// A dense product of small blocks, compiled once for each instruction set.
+//
+// Each output is one chain of multiply-adds in the order of k, so any tiling gives the same bits.
+#pragma once
+
+#include "isa.h"
+#include "simd.h"
+
+namespace gcn::cpu {
+namespace {
+
+// Keeps kRows × kVecs vectors of the output in registers. As in the aggregate, the last vector
+// overlaps the one before it where they do not divide `span`.
+template <class T, int kLanes, int kRows, int kVecs>
+GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64_t span) {
+  using S = Simd<T, kLanes>;
+  using Vec = typename S::Vec;
+  const auto offset = [=](int v) { return v > 0 && v == kVecs - 1 ? span - kLanes : v * kLanes; };
+  const int64_t a_row = p.a_row, a_inner = p.a_inner, b_inner = p.b_inner, width = p.width;
+  const T* a = static_cast<const T*>(p.a) + row * a_row;
+  const T* b = static_cast<const T*>(p.b) + column;
+
+  Vec sum[kRows][kVecs] = {};
+  for (int64_t k = p.inner; k > 0; --k, a += a_inner, b += b_inner) {
+    Vec right[kVecs];
+    GCN_UNROLL
+    for (int v = 0; v < kVecs; ++v) right[v] = S::load(b + offset(v));
+    GCN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vec left = S::splat(a[r * a_row]);
+      GCN_UNROLL
+      for (int v = 0; v < kVecs; ++v) sum[r][v] = S::fma(left, right[v], sum[r][v]);
+    }
+  }
+
+  T* out = static_cast<T*>(p.out) + row * width + column;
+  const T* addend = static_cast<const T*>(p.addend);
+  const int64_t addend_row = p.addend_row;
+  const bool relu = p.relu;
+  GCN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    GCN_UNROLL
+    for (int v = 0; v < kVecs; ++v) {
+      if (addend) sum[r][v] += S::load(addend + (row + r) * addend_row + column + offset(v));
+      if (relu) sum[r][v] = S::relu(sum[r][v]);
+    }
+    GCN_UNROLL
+    for (int v = 0; v < kVecs; ++v) S::store(out + r * width + offset(v), sum[r][v]);
+  }
+}
+
+template <class T, int kLanes, int kRows, int kVecs>
+void multiply_rows(const Block& p, int64_t row, int64_t column, int64_t span) {
+  for (; row + kRows <= p.rows; row += kRows) {
+    multiply_tile<T, kLanes, kRows, kVecs>(p, row, column, span);
+  }
+  if constexpr (kRows > 1) {
+    if (row < p.rows) multiply_rows<T, kLanes, (kRows > 4 ? 4 : 1), kVecs>(p, row, column, span);
+  }
+}
+
+template <class T, int kLanes, int kSums, int kVecs>
+void multiply_columns(const Block& p, int64_t column, int64_t span) {
+  if constexpr (kVecs > 1) {
+    if (span <= (kVecs - 1) * kLanes) {
+      return multiply_columns<T, kLanes, kSums, kVecs - 1>(p, column, span);
+    }
+  }
+  multiply_rows<T, kLanes, lesser(kSums / kVecs, 8), kVecs>(p, 0, column, span);
+}
+
+template <class T, int kLanes, int kSums, int kMaxVecs>
+void multiply_typed(const Block& p) {
+  if constexpr (kLanes > 1) {
+    if (p.width < kLanes) return multiply_typed<T, kLanes / 2, kSums, (kLanes > 2 ? 2 : 1)>(p);
+  }
+  for_column_blocks<kLanes, kMaxVecs>(p.width, [&](int64_t column, int64_t span) {
+    multiply_columns<T, kLanes, kSums, kMaxVecs>(p, column, span);
+  });
+}
+
+// kSums registers hold the output, and the rest one row of b and one element of a.
+template <int kBytes, int kRegisters>
+void multiply_block(const Block& p) {
+  constexpr int kSums = kRegisters * 3 / 4, kMaxVecs = kRegisters > 16 ? 4 : 3;
+  if (p.dtype == Dtype::kFloat32) {
+    multiply_typed<float, kBytes / 4, kSums, kMaxVecs>(p);
+  } else {
+    multiply_typed<double, kBytes / 8, kSums, kMaxVecs>(p);
+  }
+}
+
+}  // namespace
+}  // namespace gcn::cpu
