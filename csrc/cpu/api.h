@@ -5,7 +5,9 @@
 
 namespace gcn::cpu {
 
-void aggregate(const AggregateArgs& args, int threads);
+// If `row_id` is not null, the CSR comes from group_rows, and its row r is row row_id[r] of
+// everything else. `columns` is the number of rows of x.
+void aggregate(const AggregateArgs& args, int64_t columns, const int32_t* row_id, int threads);
 void sddmm(const SddmmArgs& args, int threads);
 
 // A dense matrix whose rows are contiguous, and `stride` elements apart.
@@ -49,6 +51,24 @@ struct Indices {
 bool narrow_indices(Indices from, int64_t count, int32_t limit, int32_t* out, int threads);
 
 bool same_indices(Indices a, const int32_t* b, int64_t count, int threads);
+
+constexpr int64_t kGroupWindow = 512;
+
+// Each new array is as long as its original.
+struct GroupArgs {
+  int32_t rows;
+  const int32_t* rowptr;
+  const int32_t* col;
+  const void* value;  // or null
+  int64_t value_size;
+  int32_t* new_rowptr;
+  int32_t* new_col;
+  void* new_value;
+  int32_t* row_id;  // [rows]
+};
+
+// Copies a CSR, with the rows of each window sorted by length.
+void group_rows(const GroupArgs& args, int threads);
 
 // Returns whether `row` never decreases.
 bool is_sorted(const int32_t* row, int64_t count, int threads);

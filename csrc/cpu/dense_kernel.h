@@ -3,19 +3,18 @@
 // Each output is one chain of multiply-adds in the order of k, so any tiling gives the same bits.
 #pragma once
 
+#include "columns.h"
 #include "isa.h"
-#include "simd.h"
 
 namespace gcn::cpu {
 namespace {
 
-// Keeps kRows × kVecs vectors of the output in registers. As in the aggregate, the last vector
-// overlaps the one before it where they do not divide `span`.
+// Keeps kRows × kVecs vectors of the output in registers.
 template <class T, int kLanes, int kRows, int kVecs>
 GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64_t span) {
   using S = Simd<T, kLanes>;
   using Vec = typename S::Vec;
-  const auto offset = [=](int v) { return v > 0 && v == kVecs - 1 ? span - kLanes : v * kLanes; };
+  const Overlapped<T, kLanes, kVecs> columns(span);
   const int64_t a_row = p.a_row, a_inner = p.a_inner, b_inner = p.b_inner, width = p.width;
   const T* a = static_cast<const T*>(p.a) + row * a_row;
   const T* b = static_cast<const T*>(p.b) + column;
@@ -24,7 +23,7 @@ GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64
   for (int64_t k = p.inner; k > 0; --k, a += a_inner, b += b_inner) {
     Vec right[kVecs];
     GCN_UNROLL
-    for (int v = 0; v < kVecs; ++v) right[v] = S::load(b + offset(v));
+    for (int v = 0; v < kVecs; ++v) right[v] = columns.load(b, v);
     GCN_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Vec left = S::splat(a[r * a_row]);
@@ -41,11 +40,11 @@ GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64
   for (int r = 0; r < kRows; ++r) {
     GCN_UNROLL
     for (int v = 0; v < kVecs; ++v) {
-      if (addend) sum[r][v] += S::load(addend + (row + r) * addend_row + column + offset(v));
+      if (addend) sum[r][v] += columns.load(addend + (row + r) * addend_row + column, v);
       if (relu) sum[r][v] = S::relu(sum[r][v]);
     }
     GCN_UNROLL
-    for (int v = 0; v < kVecs; ++v) S::store(out + r * width + offset(v), sum[r][v]);
+    for (int v = 0; v < kVecs; ++v) columns.store(out + r * width, v, sum[r][v]);
   }
 }
 

@@ -5,6 +5,16 @@
 
 namespace gcn::cpu {
 
+constexpr int kMaxEdgesAhead = 32;
+
+// Rows [first, last) of a CSR, and how to prefetch for them.
+struct RowRange {
+  int64_t first, last;
+  const int32_t* row_id;  // as in aggregate()
+  bool far;               // prefetch gathers; kMaxEdgesAhead entries must follow the last row
+  int64_t rows_ahead;     // if far and not 0, also prefetch what the row this far ahead streams
+};
+
 // out[i, j] = relu?(sum_k a[i, k] * b[k, j] + addend[i, j]). Strides count elements.
 struct Block {
   Dtype dtype;
@@ -22,7 +32,7 @@ struct Block {
 // Single-threaded kernels over a range of the work.
 struct Kernels {
   const char* name;
-  void (*aggregate)(const AggregateArgs&, int32_t first_row, int32_t last_row);
+  void (*aggregate)(const AggregateArgs&, const RowRange&);
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
   void (*multiply)(const Block&);
 };

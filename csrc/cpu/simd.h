@@ -24,18 +24,6 @@ constexpr T lesser(T a, T b) {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Calls body(column, span) for near-equal blocks of at most kMaxVecs vectors. If `width` is at
-// least a vector and kMaxVecs at least 3, so is every block.
-template <int kLanes, int kMaxVecs, class Body>
-GCN_INLINE void for_column_blocks(int64_t width, const Body& body) {
-  const int64_t vectors = ceil_div(width, kLanes), blocks = ceil_div(vectors, kMaxVecs);
-  for (int64_t b = 0, from = 0; b < blocks; ++b) {
-    const int64_t to = b + 1 == blocks ? width : vectors * (b + 1) / blocks * kLanes;
-    body(from, to - from);
-    from = to;
-  }
-}
-
 template <class T, int kLanes>
 struct Simd {
   typedef T Vec __attribute__((vector_size(sizeof(T) * kLanes)));

@@ -33,9 +33,20 @@ inline void bind_cpu(py::module_ m) {
 
   m.def(
       "aggregate",
-      [](const Matrix& matrix, Address x, int64_t x_stride, int64_t width, Address bias, bool relu,
-         Address out, int threads) {
-        cpu::aggregate(aggregate_args(matrix, x, x_stride, width, bias, relu, out), threads);
+      [](const Matrix& matrix, int64_t columns, Address row_id, Address x, int64_t x_stride,
+         int64_t width, Address bias, bool relu, Address out, int threads) {
+        cpu::aggregate(aggregate_args(matrix, x, x_stride, width, bias, relu, out), columns,
+                       pointer<int32_t>(row_id), threads);
+      },
+      WithoutGil());
+  m.def(
+      "group_rows",
+      [](const Matrix& from, const Matrix& to, Address row_id, int threads) {
+        const auto a = aggregate_args(from, 0, 0, 0, 0, false, 0);
+        cpu::group_rows({a.rows, a.rowptr, a.col, a.value, a.dtype == Dtype::kFloat64 ? 8 : 4,
+                         pointer<int32_t>(std::get<2>(to)), pointer<int32_t>(std::get<3>(to)),
+                         pointer(std::get<4>(to)), pointer<int32_t>(row_id)},
+                        threads);
       },
       WithoutGil());
   m.def(

@@ -30,8 +30,6 @@ class Csr:
 class Matrix:
     """diag(row_scale) · values + diag(diagonal), in the type of sums. Each factor is optional."""
 
-    __slots__ = ("csr", "device", "diagonal", "dtype", "row_scale", "shared", "value")
-
     def __init__(
         self,
         csr: Csr,
@@ -48,19 +46,12 @@ class Matrix:
         self.value = vector("edge_weight", value, csr.col.shape[0], dtype, device)
         self.row_scale = vector("row_scale", row_scale, csr.rows, dtype, device)
         self.diagonal = vector("diagonal", diagonal, csr.rows, dtype, device)
+        buffers = csr.rowptr, csr.col, self.value, self.row_scale, self.diagonal
+        self.addresses = (csr.rows, *map(address, buffers))
         self.shared: Any = None  # from Backend.share, if the matrix is kept
-
-    def addresses(self, features: torch.dtype) -> tuple[int, ...]:
-        csr = self.csr
-        return (
-            DTYPE_CODES[features],
-            csr.rows,
-            address(csr.rowptr),
-            address(csr.col),
-            address(self.value),
-            address(self.row_scale),
-            address(self.diagonal),
-        )
+        # The CPU back end's.
+        self.narrow_calls = 0
+        self.grouped: tuple[Matrix, Tensor] | None = None
 
 
 class Backend(ABC):
@@ -109,9 +100,10 @@ class Backend(ABC):
         x = feature_rows("x", x, matrix.csr.columns, matrix.device)
         if sum_type(x.dtype) != matrix.dtype:
             raise TypeError(f"a {matrix.dtype} matrix cannot multiply {x.dtype} features")
-        bias = vector("bias", bias, x.shape[1], matrix.dtype, matrix.device)
-        out = x.new_empty((matrix.csr.rows, x.shape[1]))
-        return self.aggregate_into(matrix, x, bias, relu, out)
+        width = x.shape[1]
+        if bias is not None:
+            bias = vector("bias", bias, width, matrix.dtype, matrix.device)
+        return self.aggregate_into(matrix, x, bias, relu, x.new_empty(matrix.csr.rows, width))
 
     def sddmm(self, edges: Tensor, sources: int, targets: int, a: Tensor, b: Tensor) -> Tensor:
         """<a[target], b[source]> for owned `edges` [2, E], in the type of sums."""

@@ -55,7 +55,7 @@ def feature_rows(name: str, x: Tensor, rows: int, device: torch.device) -> Tenso
     check_features(name, x, rows, device)
     if x.dim() != 2:
         raise ValueError(f"{name} has shape {list(x.shape)}; it must be [{rows}, features]")
-    return in_memory(x if x.stride(1) == 1 else x.contiguous())
+    return in_memory(x if x.stride()[1] == 1 else x.contiguous())
 
 
 def vector(

@@ -7,7 +7,11 @@ from torch import Tensor, get_num_threads
 
 from .. import _C
 from .backend import Backend, Csr, Matrix, edge_addresses
-from .buffers import address, in_memory, sum_type
+from .buffers import DTYPE_CODES, address, in_memory, sum_type
+
+# Grouping rows by length (csrc/cpu/group.cpp) pays for narrow features, and costs a call or two.
+_NARROW_BYTES = 128
+_GROUP_AFTER = 5
 
 
 class CpuBackend(Backend):
@@ -50,11 +54,23 @@ class CpuBackend(Backend):
     ) -> Tensor:
         if x.dtype != matrix.dtype:
             return out.copy_(self.aggregate(matrix, _widen(x), bias, relu))
+        width, row_id = x.shape[1], None
+        if width * matrix.dtype.itemsize <= _NARROW_BYTES:
+            matrix.narrow_calls += 1
+            if (
+                matrix.grouped is None
+                and matrix.narrow_calls >= _GROUP_AFTER
+                and _has_short_rows(matrix.csr)
+            ):
+                matrix.grouped = _group_rows(matrix)
+            matrix, row_id = matrix.grouped or (matrix, None)
         _C.cpu.aggregate(
-            matrix.addresses(x.dtype),
+            (DTYPE_CODES[matrix.dtype], *matrix.addresses),
+            matrix.csr.columns,
+            address(row_id),
             address(x),
-            x.stride(0),
-            x.shape[1],
+            x.stride()[0],  # twice as quick as x.stride(0)
+            width,
             address(bias),
             relu,
             address(out),
@@ -77,6 +93,24 @@ class CpuBackend(Backend):
             get_num_threads(),
         )
         return out
+
+
+def _has_short_rows(csr: Csr) -> bool:
+    return csr.col.shape[0] < 48 * csr.rows
+
+
+def _group_rows(matrix: Matrix) -> tuple[Matrix, Tensor]:
+    csr, code = matrix.csr, DTYPE_CODES[matrix.dtype]
+    rowptr, col = torch.empty_like(csr.rowptr), torch.empty_like(csr.col)
+    value = None if matrix.value is None else torch.empty_like(matrix.value)
+    moved, row_id = (
+        Csr(csr.rows, csr.columns, rowptr, col, presorted=False),
+        col.new_empty(csr.rows),
+    )
+    grouped = Matrix(moved, matrix.dtype, value, matrix.row_scale, matrix.diagonal)
+    forms = (code, *matrix.addresses), (code, *grouped.addresses)
+    _C.cpu.group_rows(*forms, address(row_id), get_num_threads())
+    return grouped, row_id
 
 
 def _widen(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import policy
 from .backend import Backend, Csr, Matrix, edge_addresses
-from .buffers import address, sum_type
+from .buffers import DTYPE_CODES, address, sum_type
 from .plan import Plan, make_plan
 
 
@@ -139,7 +139,7 @@ class CudaBackend(Backend):
         self.runtime.launch(
             self.kernels.aggregate,
             matrix.device,
-            matrix.addresses(x.dtype),
+            (DTYPE_CODES[x.dtype], *matrix.addresses),
             address(x),
             x.stride(0),
             width,

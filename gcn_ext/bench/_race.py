@@ -1,6 +1,7 @@
 """A race: contenders that are checked against one expected result, and then timed in turn."""
 
 import math
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,7 +57,7 @@ class Race:
                 ready = entrant.prepare()
                 step, results = ready if isinstance(ready, Checked) else (ready, ready)
                 found = results()
-                step()
+                _warm_up(step)
             if self._expected is None:
                 self._expected = self.expected()
             error = _error(found, self._expected)
@@ -88,6 +89,15 @@ class Race:
 
 def ours(prepare: Callable[[], Step | Checked]) -> Entrant:
     return Entrant(OURS, "", prepare)
+
+
+def _warm_up(step: Step) -> None:
+    """Caches fill, and the allocator settles, over the first several calls."""
+    deadline = time.perf_counter() + 0.25
+    for _ in range(8):
+        step()
+        if time.perf_counter() > deadline:
+            return
 
 
 def _error(found: Any, expected: Sequence[Any]) -> float:
