@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._native import Csr, Matrix, backend_for
+from .._native import Csr, backend_for
 from .checks import check_size
 
 
@@ -19,7 +19,7 @@ class Loops(NamedTuple):
 class Constants:
     """Edge weights that never change (None for ones), and the matrices made from them."""
 
-    __slots__ = ("__weakref__", "any_negative", "matrices", "shared", "weight")
+    __slots__ = ("__weakref__", "any_negative", "kept", "shared", "weight")
 
     def __init__(self, weight: Tensor | None) -> None:
         self.weight = weight
@@ -27,7 +27,7 @@ class Constants:
         self.shared = weight is not None and backend_for(weight.device).share(
             [weight], weight.device, wait=True
         )
-        self.matrices: dict[Hashable, Matrix] = {}
+        self.kept: dict[Hashable, Any] = {}
 
     @staticmethod
     def copy_of(weight: Tensor) -> "Constants":

@@ -48,7 +48,6 @@ class Matrix:
         self.diagonal = vector("diagonal", diagonal, csr.rows, dtype, device)
         buffers = csr.rowptr, csr.col, self.value, self.row_scale, self.diagonal
         self.addresses = (csr.rows, *map(address, buffers))
-        self.shared: Any = None  # from Backend.share, if the matrix is kept
         # The CPU back end's.
         self.narrow_calls = 0
         self.grouped: tuple[Matrix, Tensor] | None = None

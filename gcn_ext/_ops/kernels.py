@@ -1,5 +1,7 @@
 """The ops on real tensors, without autograd."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,6 +12,13 @@ from .rule import Counts, Factors, Rule, check_degrees, factors, needs_loops, ti
 
 # A model uses a few rules; a schedule for loop_weight could bring any number.
 _MAX_MATRICES = 32
+
+
+class _Kept(NamedTuple):
+    matrix: Matrix
+    transposed: bool
+    factors: Factors  # which serve the other direction too
+    shared: Any  # from Backend.share
 
 
 def aggregate(
@@ -32,23 +41,29 @@ def aggregate(
 def matrix_for(
     adjacency: Adjacency, rule: Rule, transposed: bool, features: torch.dtype
 ) -> tuple[Backend, Matrix]:
-    adjacency = resolved(adjacency, remember=not rule.is_plain())
+    if adjacency.constants is None:
+        adjacency = resolved(adjacency, remember=not rule.is_plain())
     topology, constants = topology_of(adjacency).borrow(), adjacency.constants
-    backend = topology.backend
-    key = (topology.key, rule, transposed, sum_type(features))
-    matrix = None if constants is None else constants.matrices.get(key)
-    if constants is not None and constants.shared:
-        backend.borrow(constants.shared, topology.edges.device)
-    if matrix is None:
+    backend, dtype = topology.backend, sum_type(features)
+    if constants is None:
         with torch.no_grad():
-            matrix = _matrix(topology, adjacency, rule, transposed, key[-1])
-        room = constants is not None and len(constants.matrices) < _MAX_MATRICES
-        if constants is not None and room and not backend.is_capturing(matrix.device):
-            tensors = [matrix.value, matrix.row_scale, matrix.diagonal]
-            matrix.shared = backend.share(tensors, matrix.device, wait=False)
-            constants.matrices[key] = matrix
-    elif matrix.shared:
-        backend.borrow(matrix.shared, matrix.device)
+            found = _factors(topology, adjacency, rule, dtype)
+            return backend, _matrix(topology, found, rule.reverse, transposed, dtype)
+
+    key = (topology.key, rule, dtype)
+    kept = constants.kept.get((key, transposed)) or constants.kept.get((key, not transposed))
+    if constants.shared:
+        backend.borrow(constants.shared, topology.edges.device)
+    if kept and kept.shared:
+        backend.borrow(kept.shared, topology.edges.device)
+    if kept and kept.transposed == transposed:
+        return backend, kept.matrix
+
+    found = kept.factors if kept else _factors(topology, adjacency, rule, dtype)
+    matrix = _matrix(topology, found, rule.reverse, transposed, dtype)
+    if len(constants.kept) < _MAX_MATRICES and not backend.is_capturing(matrix.device):
+        shared = backend.share([matrix.value, *found], matrix.device, wait=False)
+        constants.kept[key, transposed] = _Kept(matrix, transposed, found, shared)
     return backend, matrix
 
 
@@ -70,16 +85,12 @@ def has_root(degree: Tensor, check: bool) -> Tensor:
 
 
 def _matrix(
-    topology: Topology, adjacency: Adjacency, rule: Rule, transposed: bool, dtype: torch.dtype
+    topology: Topology, found: Factors, reverse: bool, transposed: bool, dtype: torch.dtype
 ) -> Matrix:
-    rule.check(topology.num_sources, topology.num_targets)
-    if rule.is_plain():
-        weight, row_scale, col_scale, diagonal = adjacency.weight, None, None, None
-    else:
-        weight, row_scale, col_scale, diagonal = _factors(topology, adjacency, rule, dtype)
+    weight, row_scale, col_scale, diagonal = found
     if transposed:
         row_scale, col_scale = col_scale, row_scale
-    by_source = rule.reverse != transposed
+    by_source = reverse != transposed
     csr = topology.csr(by_source)
     # The column scale is folded into the values, which spares the kernel a second gather.
     value = times(
@@ -90,6 +101,9 @@ def _matrix(
 
 
 def _factors(topology: Topology, adjacency: Adjacency, rule: Rule, dtype: torch.dtype) -> Factors:
+    if rule.is_plain():
+        return Factors(adjacency.weight, None, None, None)
+    rule.check(topology.num_sources, topology.num_targets)
     backend, csr, constants = topology.backend, topology.csr(rule.reverse), adjacency.constants
 
     def row_sums(weight: Tensor) -> Tensor:

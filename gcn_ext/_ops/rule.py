@@ -82,10 +82,13 @@ def factors(
         if inside is not None:
             degree = degree + inside
         symmetric = rule.normalization == "symmetric"
-        connected = has_root(degree) if symmetric else degree != 0
-        # Masked before the power too, which keeps the gradient finite at a degree of 0.
-        safe = degree.where(connected, 1)
-        row_scale = (safe.rsqrt() if symmetric else safe.reciprocal()) * connected
+        power = Tensor.rsqrt if symmetric else Tensor.reciprocal
+        if weight is None and inside is not None and rule.loop_weight >= 1:
+            row_scale = power(degree)  # no degree is below 1
+        else:
+            connected = has_root(degree) if symmetric else degree != 0
+            # Masked before the power too, which keeps the gradient finite at a degree of 0.
+            row_scale = power(degree.where(connected, 1)) * connected
         col_scale = row_scale if symmetric else None
     if rule.mean:
         if inside is not None:  # a node's loops count as one entry

@@ -12,7 +12,7 @@ from .._native import backend_for
 KINDS = ("uniform", "power-law", "mesh")
 
 
-def generate(kind: str, nodes: int = 50_000, degree: int = 16, seed: int = 0) -> Graph:
+def generate(kind: str, nodes: int = 20_000, degree: int = 16, seed: int = 0) -> Graph:
     """An undirected graph without loops or duplicates, of a mean degree near `degree`.
 
     "uniform" joins random pairs, and "power-law" draws both ends from a Zipf distribution. "mesh"

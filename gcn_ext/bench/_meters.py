@@ -79,6 +79,15 @@ def peak_memory(step: Callable[[], Any], device: torch.device) -> int:
     return in_numpy + max(accumulate((event.nbytes() for event in events), initial=0))
 
 
+def settle_allocator() -> None:
+    """Puts glibc's malloc in the state of a process that has run for a while.
+
+    It returns freed blocks to the system until it has seen a larger one freed, up to 32 MiB. Left
+    alone, the cost of page faults would depend on which graph had come before.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
 def bandwidth(device: torch.device) -> float:
     """Bytes read and written per second by a copy that is larger than the caches."""
     source = torch.ones(64 << 20, device=device)

@@ -28,6 +28,17 @@ def torch_csr(work: Workload, matrix: Any) -> Products:
     return products
 
 
+def torch_csr_with_gradient(work: Workload, matrix: Any) -> Products:
+    """With int32 indices, the gradient of the "sum" form can be wrong, so int64 enters too."""
+
+    def wide() -> Product:
+        csr = work.csr(matrix, torch.int64)
+        return lambda x: torch.sparse.mm(csr, x, "sum")
+
+    extra = {("torch.sparse", "mm, sum, int64"): wide} if work.device.type == "cpu" else {}
+    return {**torch_csr(work, matrix), **extra}
+
+
 def cached_transpose(work: Workload, matrix: Any) -> Products:
     forward, backward = torch_csr(work, matrix), torch_csr(work, matrix.T)
 

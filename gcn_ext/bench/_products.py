@@ -69,7 +69,7 @@ def backward(work: Workload, width: int) -> Race:
 
     products: Products = {
         (OURS, ""): lambda: _aggregate(work),
-        **_peers.torch_csr(work, matrix),
+        **_peers.torch_csr_with_gradient(work, matrix),
         **_peers.cached_transpose(work, matrix),
         **_peers.others(work, matrix, width),
     }

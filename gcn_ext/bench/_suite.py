@@ -19,7 +19,7 @@ from .._native import usable_device
 from .._native.buffers import DTYPE_CODES
 from . import _layers, _peers, _products
 from ._graphs import KINDS
-from ._meters import bandwidth
+from ._meters import bandwidth, settle_allocator
 from ._race import Race, Unavailable
 from ._results import OURS, Measurement, Results
 from ._workload import Workload
@@ -168,6 +168,7 @@ class _Settings:
         records: list[Measurement] = []
         with _restoring(), torch.random.fork_rng([]), torch.enable_grad():
             _C.cpu.activate_isa(self.isa or _C.cpu.active_isa())
+            settle_allocator()
             machine, speed = describe(), bandwidth(self.device)
             for index, load in enumerate(workloads):
                 work = load()

@@ -60,7 +60,7 @@ def test_nothing_is_kept_or_awaited_during_a_capture(runtime):
     runtime.log.clear()
     runtime.current_stream, runtime.capturing = 64, True
     close(gcn_aggregate(graph, x), reference.gcn_aggregate(edges, x))
-    assert graph._adjacency.constants.matrices == {}
+    assert graph._adjacency.constants.kept == {}
     assert runtime.log == []
 
 
