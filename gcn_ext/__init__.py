@@ -1,5 +1,8 @@
 """Graph convolution for PyTorch on fused CSR kernels."""
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from . import reference
 from ._graph.graph import Graph
 from ._io.graphs import load_graph
@@ -21,3 +24,10 @@ __all__ = [
     "sddmm",
     "spmm",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    # These import SciPy, PyG and the like, which a plain layer should not wait for.
+    if name in ("bench", "distributed", "pyg", "training"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

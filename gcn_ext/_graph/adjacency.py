@@ -1,6 +1,6 @@
 """The form in which every kind of graph reaches the ops."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,8 @@ from .topology import Constants, Topology
 class Adjacency(NamedTuple):
     """The first four fields are the whole graph, and are all that tracing sees.
 
-    The last two spare eager calls a search. Where they are set, `edges` and `weight` are their
-    private copies.
+    The next two spare eager calls a search. Where they are set, `edges` and `weight` are their
+    private copies. Where `part` is set, it does the work, and `edges` has only a shape.
     """
 
     edges: Tensor
@@ -24,6 +24,7 @@ class Adjacency(NamedTuple):
     weight: Tensor | None = None
     topology: Topology | None = None
     constants: Constants | None = None
+    part: Any = None
 
     @staticmethod
     def of(topology: Topology) -> "Adjacency":
@@ -32,7 +33,7 @@ class Adjacency(NamedTuple):
 
     def with_weight(self, weight: Tensor | None, constants: Constants | None = None) -> "Adjacency":
         return Adjacency(
-            self.edges, self.num_sources, self.num_targets, weight, self.topology, constants
+            self.edges, self.num_sources, self.num_targets, weight, self.topology, constants, self.part
         )
 
 
@@ -61,6 +62,7 @@ def reweighted(adjacency: Adjacency, edge_weight: Tensor | None) -> Adjacency:
 def topology_of(adjacency: Adjacency) -> Topology:
     if adjacency.topology is not None:
         return adjacency.topology
+    assert adjacency.part is None
     edges, sources, targets = adjacency[:3]
     check_edge_index(edges)
     node_counts((sources, targets))

@@ -56,12 +56,8 @@ class Topology:
         self.num_sources, self.num_targets = num_sources, num_targets
         # Autograd cannot save an inference tensor, and a later call may train.
         with torch.inference_mode(False):
-            self.edges = torch.empty((2, count), dtype=torch.int32, device=device)
+            self.edges = narrowed(source, target, num_sources, num_targets)
             self.source, self.target = self.edges.unbind()
-        if not backend.narrow(source, num_sources, self.source):
-            raise _bad_index("source", source, num_sources)
-        if not backend.narrow(target, num_targets, self.target):
-            raise _bad_index("target", target, num_targets)
 
         self.key = object()  # names this topology in a Constants without keeping it alive
         self.unweighted = Constants(None)
@@ -130,6 +126,17 @@ class Topology:
 _Address = tuple[torch.device, int]
 _topologies: "weakref.WeakValueDictionary[_Address, Topology]" = weakref.WeakValueDictionary()
 _weights: "weakref.WeakValueDictionary[_Address, Constants]" = weakref.WeakValueDictionary()
+
+
+def narrowed(source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Tensor:
+    """A checked copy of the edges, as int32 [2, E]."""
+    edges = source.new_empty((2, source.shape[0]), dtype=torch.int32)
+    narrow = backend_for(source.device).narrow
+    if not narrow(source, num_sources, edges[0]):
+        raise _bad_index("source", source, num_sources)
+    if not narrow(target, num_targets, edges[1]):
+        raise _bad_index("target", target, num_targets)
+    return edges
 
 
 def _same_view(owned: Tensor | None, other: Tensor) -> bool:

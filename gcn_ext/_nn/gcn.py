@@ -1,19 +1,42 @@
 """The model of Kipf and Welling."""
 
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from .._graph.adjacency import Adjacency
+from .._graph.part import Part
 from .._ops.inputs import GraphLike
+from . import propagation as rules
 from .gcn_conv import GCNConv
 from .linear import Features, as_features
+from .sage_conv import SAGEConv, sage_forward
+
+PROPAGATIONS = (
+    "renormalized",
+    "single-parameter",
+    "first-order",
+    "first-order-only",
+    "chebyshev",
+    "none",
+    "mean",
+)
 
 
 class GCN(nn.Module):
     """`num_layers` graph convolutions, with dropout before each and a ReLU between them.
 
-    It returns logits. Sparse features stay sparse, through the dropout too.
+    It returns logits. Sparse features stay sparse, through the dropout too. With S for
+    D^-1/2 A D^-1/2, `propagation` makes each layer one of these, plus a bias:
+
+        renormalized      D̃^-1/2 (A + I) D̃^-1/2 X W, as GCNConv
+        single-parameter  (I + S) X W
+        first-order       X W0 + S X W1
+        first-order-only  S X W
+        chebyshev         Σ T_k(2 (I - S) / lambda_max - I) X W_k, for k up to `order`
+        none              X W
+        mean              mean(X of neighbours) W + X B, as SAGEConv
     """
 
     def __init__(
@@ -24,18 +47,53 @@ class GCN(nn.Module):
         *,
         num_layers: int = 2,
         dropout: float = 0.5,
+        propagation: str = "renormalized",
+        order: int = 2,
+        lambda_max: float = 2.0,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"num_layers is {num_layers}; it must be at least 1")
+        counts = {"num_layers": num_layers, "order": order}
+        counts |= {"hidden_channels": hidden_channels, "out_channels": out_channels}
+        for name, count in counts.items():
+            if count < 1:
+                raise ValueError(f"{name} is {count}; it must be at least 1")
         if not 0 <= dropout <= 1:
             raise ValueError(f"dropout is {dropout}; it must be between 0 and 1")
-        self.dropout = dropout
+        if not lambda_max > 0:
+            raise ValueError(f"lambda_max is {lambda_max}; it must be above 0")
+        if propagation not in PROPAGATIONS:
+            raise ValueError(f"propagation is {propagation!r}; use one of {PROPAGATIONS}")
+        self.in_channels, self.hidden_channels = in_channels, hidden_channels
+        self.out_channels, self.num_layers, self.dropout = out_channels, num_layers, dropout
+        self.propagation, self.order, self.lambda_max = propagation, order, lambda_max
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
         self.convs = nn.ModuleList(
-            GCNConv(*pair, activation="relu" if depth < num_layers else None)
+            self._layer(*pair, relu=depth < num_layers)
             for depth, pair in enumerate(pairwise(widths), 1)
         )
+
+    def _layer(self, inputs: int, outputs: int, relu: bool) -> nn.Module:
+        shape = inputs, outputs, relu
+        match self.propagation:
+            case "renormalized":
+                return GCNConv(inputs, outputs, activation="relu" if relu else None)
+            case "single-parameter":
+                return rules.RuleLayer(*shape, rules.NEIGHBOURS_AND_SELF)
+            case "first-order":
+                return rules.PolynomialLayer(*shape, order=1, scale=1, shift=0)
+            case "first-order-only":
+                return rules.RuleLayer(*shape, rules.NEIGHBOURS)
+            case "chebyshev":
+                half = self.lambda_max / 2
+                return rules.PolynomialLayer(*shape, self.order, scale=-1 / half, shift=half - 1)
+            case "none":
+                return rules.DenseLayer(*shape)
+        return MeanLayer(*shape)
+
+    @property
+    def hops(self) -> int:
+        """How many edges away a node's output can see."""
+        return self.num_layers * {"none": 0, "chebyshev": self.order}.get(self.propagation, 1)
 
     def reset_parameters(self) -> None:
         for conv in self.convs:
@@ -44,10 +102,32 @@ class GCN(nn.Module):
     def forward(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
     ) -> Tensor:
+        return self._first_layers(self.num_layers, x, edge_index, edge_weight)
+
+    def embed(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
+        """The last hidden layer or, in a model without one, the output."""
+        return self._first_layers(max(self.num_layers - 1, 1), x, edge_index, edge_weight)
+
+    def _first_layers(self, count: int, x: Tensor, graph: Any, weight: Tensor | None) -> Tensor:
+        if isinstance(graph, Part) and not graph._guarded and self.hops:
+            return graph._guard(x, lambda: self._first_layers(count, x, graph, weight))
         h = as_features(x)
-        for conv in self.convs:
-            h = conv(dropout(h, self.dropout, self.training), edge_index, edge_weight)
+        for depth, conv in enumerate(self.convs):
+            if depth < count:
+                h = conv(dropout(h, self.dropout, self.training), graph, weight)
         return h  # type: ignore[return-value]
+
+
+class MeanLayer(SAGEConv):
+    """SAGEConv with the other layers' arguments."""
+
+    def __init__(self, in_channels: int, out_channels: int, relu: bool) -> None:
+        super().__init__(in_channels, out_channels)
+        self.relu = relu
+
+    def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:  # type: ignore[override]
+        out = sage_forward(self, x, graph, None, True, edge_weight)
+        return out.relu() if self.relu else out
 
 
 def dropout(x: Features, rate: float, training: bool) -> Features:

@@ -1,6 +1,7 @@
 """GCNConv."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from .._graph.adjacency import Adjacency, reweighted
 from .._graph.modes import in_autocast, in_dynamo
+from .._graph.part import Part
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, as_adjacency, is_matrix, is_sparse, propagate, wants_relu
 from .._ops.rule import Rule
@@ -69,6 +71,8 @@ def gcn_forward(
     layer: Any, x: Features, graph: GraphLike, edge_weight: Tensor | None, mean: bool, relu: bool
 ) -> Tensor:
     """Serves any layer with the attributes of PyG's GCNConv."""
+    if isinstance(graph, Part) and not graph._guarded:
+        return graph._guard(x, partial(gcn_forward, layer, x, graph, edge_weight, mean, relu))
     if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
         raise ValueError("x is a tuple, but GCNConv takes no bipartite features; use SAGEConv")
     x = as_features(x, layer.node_dim)

@@ -1,11 +1,13 @@
 """SAGEConv."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._graph.adjacency import Adjacency
+from .._graph.adjacency import Adjacency, reweighted
+from .._graph.part import Part
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, as_adjacency, propagate
 from .._ops.rule import Rule
@@ -56,15 +58,17 @@ class SAGEConv(Propagating):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
 
 
-def sage_forward(layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool) -> Tensor:
+def sage_forward(layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool, edge_weight: Tensor | None = None) -> Tensor:
     """Serves any layer with the attributes of PyG's SAGEConv."""
+    if isinstance(graph, Part) and not graph._guarded:
+        return graph._guard(x, partial(sage_forward, layer, x, graph, size, mean, edge_weight))
     if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
         first = as_features(x[0], layer.node_dim)
         root = None if x[1] is None else as_features(x[1], layer.node_dim)
     else:
         first = root = as_features(x, layer.node_dim)
     sources, targets = bipartite_size(first, root, graph, size)
-    adjacency = as_adjacency(graph, sources, targets, shape_of(first))
+    adjacency = reweighted(as_adjacency(graph, sources, targets, shape_of(first)), edge_weight)
 
     rule = Rule(mean=mean, reverse=layer.flow == "target_to_source")
     sent = transform(layer.lin, first).relu() if layer.project else first

@@ -1,9 +1,12 @@
 """The public ops. `graph` is a Graph, or else an edge_index or a torch sparse matrix."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from .._graph.adjacency import reweighted
+from .._graph.part import Part
 from . import autograd
 from .inputs import GraphLike, as_adjacency, node_count, propagate, wants_relu
 from .rule import Rule
@@ -17,6 +20,8 @@ def spmm(
     `edge_weight` replaces the graph's weights. `reduce="mean"` divides each row by its number of
     edges, and gives 0 for a row without any.
     """
+    if isinstance(graph, Part) and not graph._guarded:
+        return graph._guard(x, partial(spmm, graph, x, edge_weight, reduce))
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce is {reduce!r}; use 'sum' or 'mean'")
     nodes = node_count("x", x)
@@ -47,6 +52,10 @@ def gcn_aggregate(
             the loops after the normalisation. "none" adds none.
         loop_weight: the weight of an added loop.
     """
+    if isinstance(graph, Part) and not graph._guarded:
+        options = {"bias": bias, "activation": activation, "normalization": normalization}
+        call = partial(gcn_aggregate, self_loops=self_loops, loop_weight=loop_weight, **options)  # type: ignore[arg-type]
+        return graph._guard(x, partial(call, graph, x, edge_weight))
     if isinstance(loop_weight, Tensor):
         raise TypeError("loop_weight is a tensor; pass a number, or learn loops as edges")
     if bias is not None and not isinstance(bias, Tensor):
@@ -60,6 +69,8 @@ def gcn_aggregate(
 
 def sddmm(graph: GraphLike, a: Tensor, b: Tensor) -> Tensor:
     """<a[target], b[source]> for every edge, as [..., E]. The graph's weights play no part."""
+    if isinstance(graph, Part):
+        raise TypeError(f"sddmm takes a whole graph, not a {type(graph).__name__}")
     adjacency = as_adjacency(graph, node_count("b", b), node_count("a", a), a.shape)
     if a.shape[:-2] != b.shape[:-2]:
         raise ValueError(

@@ -9,12 +9,13 @@ from torch import Tensor
 from .._graph import sparse
 from .._graph.adjacency import Adjacency, from_edge_index
 from .._graph.graph import Graph
+from .._graph.part import Part
 from .._native import check_features
 from .._native.buffers import check_vector
 from . import autograd
 from .rule import Rule
 
-GraphLike = Graph | Tensor
+GraphLike = Graph | Part | Tensor
 
 
 def is_sparse(value: object) -> bool:
@@ -22,7 +23,7 @@ def is_sparse(value: object) -> bool:
 
 
 def is_matrix(graph: GraphLike) -> bool:
-    return graph._from_matrix if isinstance(graph, Graph) else is_sparse(graph)
+    return graph._from_matrix if isinstance(graph, (Graph, Part)) else is_sparse(graph)
 
 
 def node_count(name: str, x: Any) -> int:
@@ -38,7 +39,7 @@ def node_count(name: str, x: Any) -> int:
 
 def as_adjacency(graph: GraphLike, sources: int, targets: int, shape: tuple[int, ...]) -> Adjacency:
     """An edge_index has no node counts of its own, so they come from features of `shape`."""
-    if isinstance(graph, Graph):
+    if isinstance(graph, (Graph, Part)):
         return graph._adjacency
     if is_sparse(graph):
         return sparse_adjacency(graph, "edge_index")
@@ -71,6 +72,8 @@ def propagate(
 ) -> Tensor:
     """The aggregate of `x` [..., nodes, features]."""
     if x.dim() == 2:
+        if adjacency.part is not None:
+            return adjacency.part._propagate(rule, adjacency.weight, x, bias, relu)
         return autograd.aggregate(adjacency, rule, x, bias, relu)
     columns = adjacency.num_targets if rule.reverse else adjacency.num_sources
     check_features("x", x, columns, adjacency.edges.device)
@@ -79,5 +82,5 @@ def propagate(
     if bias is not None:
         check_vector("bias", bias, x.shape[-1], x.device)
         bias = bias.expand(x.shape[1:]).flatten()
-    out = autograd.aggregate(adjacency, rule, x.flatten(1), bias, relu)
+    out = propagate(adjacency, rule, x.flatten(1), bias, relu)
     return out.unflatten(1, x.shape[1:]).movedim(0, -2).contiguous()

@@ -104,12 +104,13 @@ def times(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     return b if a is None else a if b is None else a * b
 
 
-def check_degrees(degree: Tensor) -> None:
+def check_degrees(degree: Tensor, ids: Tensor | None = None) -> None:
     negative = degree < 0
     if negative.any():
         place = negative.nonzero()[0]
+        node = int(place[-1] if ids is None else ids[place[-1]])
         raise ValueError(
-            f"edge_weight gives node {int(place[-1])} a degree of {float(degree[tuple(place)]):g}, "
+            f"edge_weight gives node {node} a degree of {float(degree[tuple(place)]):g}, "
             "and symmetric normalisation takes its square root; use weights whose sums are not "
             "negative, or another normalisation"
         )

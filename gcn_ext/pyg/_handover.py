@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.nn import MeanAggregation, SumAggregation
 
 from .._graph.graph import Graph
+from .._graph.part import Part
 
 STEPS = ("message", "aggregate", "message_and_aggregate", "update")
 
@@ -47,7 +48,7 @@ def is_watched(layer: Any) -> bool:
 
 def needs_pyg(layer: Any, stock: type, graph: Any) -> bool:
     return (
-        not isinstance(graph, (Tensor, Graph))  # torch_sparse's, or a tracer's proxy
+        not isinstance(graph, (Tensor, Graph, Part))  # torch_sparse's, or a tracer's proxy
         or graph.device.type not in ("cpu", "cuda")
         or not sums_or_averages(layer)
         or is_watched(layer)
@@ -57,6 +58,10 @@ def needs_pyg(layer: Any, stock: type, graph: Any) -> bool:
 
 def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]:
     """A Graph goes back to the form that it was built from."""
+    if isinstance(graph, Part):
+        raise TypeError(
+            f"this layer's aggregation or hooks need PyG, which cannot take a {type(graph).__name__}"
+        )
     if not isinstance(graph, Graph):
         return graph, edge_weight
     weight = graph.edge_weight if edge_weight is None else edge_weight

@@ -1,0 +1,81 @@
+"""The other propagation rules of Kipf and Welling's table, as layers."""
+
+import torch
+from torch import Tensor, nn
+
+from .._graph.adjacency import Adjacency, reweighted
+from .._ops.dense import linear
+from .._ops.inputs import GraphLike, as_adjacency, propagate
+from .._ops.rule import Rule
+from .gcn_conv import convolve
+from .linear import Features, is_bare, make_linear, shape_of, transform
+
+NEIGHBOURS = Rule("symmetric", "none")
+NEIGHBOURS_AND_SELF = Rule("symmetric", "outside")
+
+
+class _Layer(nn.Module):
+    """Has `terms` weights, and one bias."""
+
+    def __init__(self, in_channels: int, out_channels: int, relu: bool, terms: int = 1) -> None:
+        super().__init__()
+        self.lins = nn.ModuleList(
+            make_linear(in_channels, out_channels, bias=False, glorot=True) for _ in range(terms)
+        )
+        self.bias, self.relu = nn.Parameter(torch.zeros(out_channels)), relu
+
+    def reset_parameters(self) -> None:
+        for lin in self.lins:
+            lin.reset_parameters()  # type: ignore[operator]
+        nn.init.zeros_(self.bias)
+
+    def _finish(self, h: Tensor) -> Tensor:
+        return (h + self.bias).relu() if self.relu else h + self.bias
+
+
+def _adjacency(x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Adjacency:
+    shape = shape_of(x)
+    return reweighted(as_adjacency(graph, shape[-2], shape[-2], shape), edge_weight)
+
+
+class DenseLayer(_Layer):
+    """X W + b, whatever the graph."""
+
+    def forward(self, x: Features, graph: object, edge_weight: object) -> Tensor:
+        if is_bare(self.lins[0]):
+            return linear(x, self.lins[0].weight, self.bias, self.relu)  # type: ignore[arg-type]
+        return self._finish(transform(self.lins[0], x))
+
+
+class RuleLayer(_Layer):
+    """M X W + b, for the matrix M of one rule."""
+
+    def __init__(self, in_channels: int, out_channels: int, relu: bool, rule: Rule) -> None:
+        super().__init__(in_channels, out_channels, relu)
+        self.rule = tuple(rule)
+
+    def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
+        adjacency = _adjacency(x, graph, edge_weight)
+        return convolve(adjacency, Rule._make(self.rule), x, self.lins[0], self.bias, self.relu)
+
+
+class PolynomialLayer(_Layer):
+    """Σ T_k(L) X W_k + b for k up to `order`, where L = scale · (D^-1/2 A D^-1/2 + shift · I)."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, relu: bool, order: int, scale: float, shift: float
+    ) -> None:
+        super().__init__(in_channels, out_channels, relu, terms=order + 1)
+        self.scale, self.shift = scale, shift
+
+    def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
+        adjacency = _adjacency(x, graph, edge_weight)
+        rule = Rule("symmetric", "outside", self.shift) if self.shift else NEIGHBOURS
+        terms = [transform(lin, x) for lin in self.lins]
+        # Clenshaw's recurrence: one product for each order, and all of them at the output's width.
+        current, previous = terms.pop(), None
+        while terms:
+            term = terms.pop() if previous is None else terms.pop() - previous
+            factor = 2 * self.scale if terms else self.scale
+            current, previous = term.add(propagate(adjacency, rule, current), alpha=factor), current
+        return self._finish(current)

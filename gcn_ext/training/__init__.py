@@ -1,0 +1,22 @@
+"""Trains the models on a graph, with labels or without, whole or in sampled batches."""
+
+from ._data import Dataset, load_dataset
+from ._loop import History
+from ._model import TrainedModel
+from ._sampling import Batch, NeighborSampler
+from ._supervised import accuracy, fit
+from ._unsupervised import fit_unsupervised
+from ._walks import random_walks
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "History",
+    "NeighborSampler",
+    "TrainedModel",
+    "accuracy",
+    "fit",
+    "fit_unsupervised",
+    "load_dataset",
+    "random_walks",
+]

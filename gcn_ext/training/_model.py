@@ -1,0 +1,148 @@
+"""A trained model with all that it needs to read new data, and its file format."""
+
+import pickle
+import warnings
+import zipfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._extras import require
+from .._nn.gcn import GCN
+from .._output import replacing
+from ._data import Dataset, prepared, read
+from ._features import Recipe
+from ._loop import evaluating
+
+_FORMAT, _VERSION = "gcn-ext model", 1
+_NETWORK = (
+    "in_channels",
+    "hidden_channels",
+    "out_channels",
+    "num_layers",
+    "dropout",
+    "propagation",
+    "order",
+    "lambda_max",
+)
+
+
+class TrainedModel(nn.Module):
+    """Classifies and embeds the nodes of any data with the features that `network` was trained on.
+
+    With `unsupervised`, the network's outputs are embeddings. A logistic regression on those of
+    `data.train` then classifies, if there are any.
+    """
+
+    __module__ = "gcn_ext.training"
+
+    def __init__(self, network: GCN, data: Dataset, *, unsupervised: bool = False) -> None:
+        super().__init__()
+        if not isinstance(network, GCN):
+            raise TypeError(f"network is a {type(network).__name__}; it must be a gcn_ext.GCN")
+        if not unsupervised and network.out_channels != len(data.classes):
+            raise ValueError(
+                f"the network has {network.out_channels} outputs, but the data has "
+                f"{len(data.classes)} classes; for an encoder, pass unsupervised=True"
+            )
+        self._hold(network, data._recipe, data.classes, unsupervised)
+        if unsupervised:
+            self._fit_probe(data)
+
+    def _hold(self, network: GCN, recipe: Recipe, classes: list[str], unsupervised: bool) -> None:
+        self.network, self._recipe, self._unsupervised = network, recipe, unsupervised
+        self.classes: list[str] = list(classes)
+        self.probe: nn.Linear | None = None
+
+    def _fit_probe(self, data: Dataset) -> None:
+        seen, y = data.y[data.train].unique(return_inverse=True)
+        self.classes = [data.classes[label] for label in seen.tolist()] if len(seen) > 1 else []
+        if not self.classes:
+            return
+        z = self.embed(data)[data.train]
+        regression = require("sklearn.linear_model", "a linear probe").LogisticRegression
+        fitted = regression(max_iter=1000).fit(z.cpu().double().numpy(), y.cpu().numpy())
+        self.probe = nn.Linear(z.shape[1], len(seen)).to(z).requires_grad_(False)
+        # For two classes, scikit-learn gives only the second one's logit.
+        for parameter, values in zip(self.probe.parameters(), (fitted.coef_, fitted.intercept_), strict=True):
+            parameter.zero_()[-len(values) :] = torch.from_numpy(values)
+
+    def read(self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any) -> Dataset:
+        """New data, scaled and joined as in training. `options` are `symmetrize` and the columns."""
+        recipe = replace(self._recipe, symmetrize=options.pop("symmetrize", self._recipe.symmetrize))
+        names = [] if recipe.scaling == "identity" else recipe.names
+        data = prepared(read(path, edges, recipe.symmetrize, feature_names=names, **options), recipe)
+        if recipe.scaling == "identity":
+            known = set(recipe.names or ())
+            if new := [name for name in map(str, data.ids) if name not in known]:
+                cause = f"the model knows nodes only by id, and {len(new)} ids are new, such as {new[0]!r}"
+                if not self.network.hops or len(new) == len(data.ids):
+                    raise ValueError(f"{cause}; train on features to handle new nodes")
+                warnings.warn(f"{cause}; their neighbours alone decide them", stacklevel=2)
+        return data.to(next(self.parameters()).device)
+
+    def embed(self, data: Dataset) -> Tensor:
+        """[nodes, width]"""
+        with evaluating(self):
+            return (self.network if self._unsupervised else self.network.embed)(data.x, data.graph)
+
+    def predict(self, data: Dataset) -> Tensor:
+        """[nodes, classes] probabilities, in the order of `classes`."""
+        if not self.classes:
+            raise ValueError("the model was trained without two labelled classes; it can only embed")
+        with evaluating(self):
+            outputs = self.network(data.x, data.graph)
+            return (outputs if self.probe is None else self.probe(outputs)).softmax(1)
+
+    def save(self, path: str | Path) -> None:
+        """Only tensors and plain values, so `torch.load(path, weights_only=True)` opens it."""
+        content = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "network": {name: getattr(self.network, name) for name in _NETWORK},
+            "inputs": asdict(self._recipe),
+            "classes": self.classes,
+            "unsupervised": self._unsupervised,
+            "state_dict": {key: value.cpu() for key, value in self.state_dict().items()},
+        }
+        with replacing(path) as draft:
+            torch.save(content, draft)
+
+    @staticmethod
+    def load(path: str | Path) -> "TrainedModel":
+        try:
+            return _rebuilt(_content(path))
+        except (ValueError, TypeError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot read {path} as a saved model: {cause}") from None
+
+
+def _content(path: str | Path) -> dict[str, Any]:
+    # torch.load does not check the archive's checksums.
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:
+            raise ValueError("it is damaged")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("it holds pickled objects, which are never loaded") from None
+    if not isinstance(content, dict) or content.get("format") != _FORMAT:
+        raise ValueError("it was not written by gcn-ext train --save or TrainedModel.save")
+    if content["version"] > _VERSION:
+        raise ValueError(f"it has format version {content['version']}; upgrade gcn-ext")
+    return content
+
+
+def _rebuilt(content: dict[str, Any]) -> TrainedModel:
+    model = TrainedModel.__new__(TrainedModel)
+    nn.Module.__init__(model)
+    with torch.device("meta"):  # draws no random numbers
+        network = GCN(**content["network"])
+        model._hold(network, Recipe(**content["inputs"]), content["classes"], content["unsupervised"])
+        if content["unsupervised"] and model.classes:
+            model.probe = nn.Linear(network.out_channels, len(model.classes))
+    model.load_state_dict(content["state_dict"], assign=True)
+    return model.eval()

@@ -1,0 +1,111 @@
+"""Training from the labels of a few nodes."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from .._graph.graph import Graph
+from .._ops.functional import spmm
+from ._loop import Fanout, History, Outputs, Progress, evaluating, optimise, require_at_least
+from ._sampling import node_ids
+
+
+def fit(
+    model: nn.Module,
+    x: Tensor,
+    graph: Graph,
+    y: Tensor,
+    train: Tensor,
+    val: Tensor | None = None,
+    *,
+    epochs: int = 200,
+    lr: float = 0.01,
+    weight_decay: float = 5e-4,
+    patience: int = 10,
+    laplacian: float = 0.0,
+    batch_size: int | None = None,
+    fanout: Fanout = 10,
+    progress: Progress | None = None,
+) -> History:
+    """Trains `model(x, graph)` by cross-entropy. The defaults are the paper's recipe.
+
+    Args:
+        train, val: node ids or masks.
+        weight_decay: on the first layer's weights alone.
+        patience: stops when the validation loss exceeds the mean of this many before; 0 never does.
+        laplacian: the weight of trace(Fᵀ (D - A) F) per edge, for class probabilities F.
+        batch_size: trains on sampled batches of this many nodes, and not on the whole graph.
+        fanout: in a batch, the most neighbours of a node, or a list of that by hop; None for all.
+        progress: called with (epochs done, epochs).
+    """
+    outputs = Outputs(model, x, graph, batch_size, fanout)
+    require_at_least(0, laplacian=laplacian)
+    if laplacian and batch_size is not None:
+        raise ValueError("the Laplacian regulariser needs the whole graph; give no batch_size")
+    train = _labelled("train", train, y, graph)
+    val = train[:0] if val is None else _labelled("val", val, y, graph)
+    if not len(train):
+        raise ValueError("there are no labelled nodes to train on")
+
+    def losses() -> Iterator[Tensor]:
+        if laplacian:
+            logits = model(x, graph)
+            yield _loss(logits[train], y[train]) + laplacian * roughness(graph, logits.softmax(1))
+        else:
+            for nodes in outputs.batches(train, shuffle=True):
+                yield _loss(outputs(nodes), y[nodes])
+
+    def validate() -> tuple[float, float]:
+        logits = torch.cat([outputs(nodes) for nodes in outputs.batches(val, shuffle=False)])
+        return float(_loss(logits, y[val])), share_right(logits, y[val])
+
+    return optimise(
+        model,
+        losses,
+        validate if len(val) else None,
+        epochs=epochs,
+        lr=lr,
+        weight_decay=weight_decay,
+        patience=patience,
+        progress=progress,
+    )
+
+
+def accuracy(model: nn.Module, x: Tensor, graph: Graph, y: Tensor, nodes: Tensor) -> float:
+    """The share of `nodes` that the model gets right on the whole graph; NaN if there are none."""
+    outputs, nodes = Outputs(model, x, graph, None, None), _labelled("nodes", nodes, y, graph)
+    with evaluating(model):
+        return share_right(outputs(nodes), y[nodes])
+
+
+def share_right(logits: Tensor, y: Tensor) -> float:
+    return float((logits.argmax(1) == y).double().mean())
+
+
+def roughness(graph: Graph, f: Tensor) -> Tensor:
+    """½ Σ A_ij ‖f_i - f_j‖² per edge, which for an undirected graph is trace(Fᵀ (D - A) F)."""
+    squares = f.square().sum(1, keepdim=True)
+    sums = spmm(graph, torch.cat([f, squares, torch.ones_like(squares)], 1))
+    both_ends = sums[:, -2].sum() + (squares * sums[:, -1:]).sum()
+    return (both_ends / 2 - (f * sums[:, :-2]).sum()) / max(graph.num_edges, 1)
+
+
+def _loss(logits: Tensor, y: Tensor) -> Tensor:
+    # On a GPU, cross_entropy would answer this with an assertion that ends the context.
+    if y.max() >= logits.shape[1]:
+        raise ValueError(f"y holds class {int(y.max())}, but the model has {logits.shape[1]} outputs")
+    return cross_entropy(logits, y.long())
+
+
+def _labelled(name: str, nodes: Tensor, y: Tensor, graph: Graph) -> Tensor:
+    if y.shape != (graph.num_nodes,) or y.is_floating_point() or y.device != graph.device:
+        raise ValueError(
+            f"y is {y.dtype} of shape {list(y.shape)} on {y.device}; it must hold one integer for "
+            f"each of the {graph.num_nodes} nodes, on {graph.device}"
+        )
+    nodes = node_ids(name, nodes, graph)
+    if len(unlabelled := nodes[y[nodes] < 0]):
+        raise ValueError(f"{name} holds node {int(unlabelled[0])}, which has no label")
+    return nodes
