@@ -1,7 +1,7 @@
 """Graph convolution for PyTorch on fused CSR kernels."""
 
-from importlib import import_module as _import_module
-from typing import Any as _Any
+from importlib import import_module
+from typing import Any
 
 from . import reference
 from ._graph.graph import Graph
@@ -26,8 +26,8 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> Any:
     # These import SciPy, PyG and the like, which a plain layer should not wait for.
     if name in ("bench", "distributed", "pyg", "training"):
-        return _import_module(f"{__name__}.{name}")
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .._info import describe
 from .._version import __version__
-from . import bench
+from . import bench, predict, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="describe the build and the machine").set_defaults(run=_info)
-    for module in (bench,):
+    for module in (bench, train, predict):
         name = module.__name__.rpartition(".")[2]
         summary = str(module.__doc__)
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -28,8 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     warnings.filterwarnings("ignore", "Sparse (.* tensor support|invariant checks)")
     os.environ.setdefault("KINETO_LOG_LEVEL", "10")  # the memory meter would log every start
+    warnings.formatwarning = lambda message, *_, **__: f"gcn-ext: warning: {message}\n"
     try:
         arguments.run(arguments)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (ValueError, IndexError, OSError, ModuleNotFoundError, MemoryError) as error:
         print(f"gcn-ext: {error}", file=sys.stderr)
         return 1

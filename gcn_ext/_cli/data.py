@@ -42,7 +42,9 @@ def _column(text: str) -> str | int | bool:
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(arguments, name) for name in _COLUMNS}
-    return options if arguments.symmetrize is None else options | {"symmetrize": arguments.symmetrize}
+    return (
+        options if arguments.symmetrize is None else options | {"symmetrize": arguments.symmetrize}
+    )
 
 
 def score(model: TrainedModel, data: Dataset, nodes: Tensor) -> float | None:
@@ -70,7 +72,9 @@ def predictions(model: TrainedModel, data: Dataset) -> tuple[list[str], Iterable
     probability, label = model.predict(data).cpu().max(1)
     names = np.array([_text(name) for name in model.classes], dtype=object)[label.numpy()]
     rounded = (f"{p:.4f}" for p in probability.tolist())
-    return ["id", "prediction", "probability"], zip(map(_text, data.ids), names, rounded, strict=True)
+    return ["id", "prediction", "probability"], zip(
+        map(_text, data.ids), names, rounded, strict=True
+    )
 
 
 def _write(path: str, header: list[str], rows: Iterable[Sequence[Any]]) -> None:

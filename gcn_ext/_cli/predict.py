@@ -23,6 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
     files.write_files(arguments, model, data)
     if not arguments.predictions and not arguments.embeddings:
         files.write_csv(sys.stdout, *files.predictions(model, data))
-    nodes, kind = (data.test, "test") if len(data.test) else ((data.y >= 0).nonzero()[:, 0], "labelled")
+    nodes, kind = (
+        (data.test, "test") if len(data.test) else ((data.y >= 0).nonzero()[:, 0], "labelled")
+    )
     if (score := files.score(model, data, nodes)) is not None:
         print(f"accuracy on the {len(nodes)} {kind} nodes: {score:.1f}%", file=sys.stderr)

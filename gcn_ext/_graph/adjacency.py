@@ -33,7 +33,13 @@ class Adjacency(NamedTuple):
 
     def with_weight(self, weight: Tensor | None, constants: Constants | None = None) -> "Adjacency":
         return Adjacency(
-            self.edges, self.num_sources, self.num_targets, weight, self.topology, constants, self.part
+            self.edges,
+            self.num_sources,
+            self.num_targets,
+            weight,
+            self.topology,
+            constants,
+            self.part,
         )
 
 

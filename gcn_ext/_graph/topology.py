@@ -12,7 +12,7 @@ from .checks import check_size
 
 
 class Loops(NamedTuple):
-    count: Tensor | None  # self loops at each node; None if there are none
+    per_node: Tensor | None  # the number of self loops; None if there are none
     keep: Tensor | None  # False for each loop that a later one repeats; None if none is repeated
 
 

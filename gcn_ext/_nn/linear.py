@@ -56,7 +56,7 @@ class LazyLinear(LazyModuleMixin, Linear):
 
     cls_to_become = Linear
 
-    def initialize_parameters(self, x: Features) -> None:  # type: ignore[override]
+    def initialize_parameters(self, x: Features) -> None:
         if isinstance(self.weight, UninitializedParameter):
             width = x.num_sources if isinstance(x, Adjacency) else x.shape[-1]
             # A weight that is made in inference mode could never be trained.

@@ -63,7 +63,13 @@ class PolynomialLayer(_Layer):
     """Σ T_k(L) X W_k + b for k up to `order`, where L = scale · (D^-1/2 A D^-1/2 + shift · I)."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, relu: bool, order: int, scale: float, shift: float
+        self,
+        in_channels: int,
+        out_channels: int,
+        relu: bool,
+        order: int,
+        scale: float,
+        shift: float,
     ) -> None:
         super().__init__(in_channels, out_channels, relu, terms=order + 1)
         self.scale, self.shift = scale, shift

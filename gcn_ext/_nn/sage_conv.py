@@ -58,7 +58,9 @@ class SAGEConv(Propagating):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
 
 
-def sage_forward(layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool, edge_weight: Tensor | None = None) -> Tensor:
+def sage_forward(
+    layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool, edge_weight: Tensor | None = None
+) -> Tensor:
     """Serves any layer with the attributes of PyG's SAGEConv."""
     if isinstance(graph, Part) and not graph._guarded:
         return graph._guard(x, partial(sage_forward, layer, x, graph, size, mean, edge_weight))

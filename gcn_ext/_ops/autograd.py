@@ -202,7 +202,7 @@ class _Aggregate(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         edges, weight, *saved = ctx.saved_tensors
-        adjacency = Adjacency(edges, *ctx.sizes, weight)
+        adjacency = Adjacency(edges, *ctx.sizes).with_weight(weight)
         gradients = _aggregate_gradients(ctx, ctx.needs_input_grad[3:], adjacency, (*saved,), grad)
         return None, None, None, *gradients, *(None,) * (2 + len(ctx.rule))
 
@@ -210,7 +210,7 @@ class _Aggregate(Function):
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
         edges, weight, x, diagonal, out = ctx.saved_tensors
         d_weight, d_x, d_diagonal, d_bias = tangents[3:7]
-        adjacency = Adjacency(edges, *ctx.sizes, weight)
+        adjacency = Adjacency(edges, *ctx.sizes).with_weight(weight)
         rule, transposed = ctx.rule, ctx.transposed
         change = aggregate(adjacency, rule, d_x, d_bias, False, transposed, diagonal)
         if d_weight is not None:

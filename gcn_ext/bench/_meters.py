@@ -74,7 +74,7 @@ def peak_memory(step: Callable[[], Any], device: torch.device) -> int:
         step()
         in_numpy = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return in_numpy + max(accumulate((event.nbytes() for event in events), initial=0))
 

@@ -1,11 +1,12 @@
 """What a benchmark found, and its JSON form."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 from .._output import replacing
 
@@ -121,12 +122,10 @@ class Results:
 
 
 def _checked(record: Measurement) -> Measurement:
-    for field in fields(record):
-        value = getattr(record, field.name)
-        # JSON tools write 2.0 as 2.
-        typed = float(value) if isinstance(value, int) and isinstance(0.0, field.type) else value  # type: ignore[arg-type]
-        if not isinstance(typed, field.type) or (
-            isinstance(value, (int, float)) and not value >= 0
-        ):  # type: ignore[arg-type]
-            raise ValueError(f"a measurement has {field.name} = {value!r}")
+    for name, kind in get_type_hints(Measurement).items():
+        value = getattr(record, name)
+        whole = isinstance(value, int) and isinstance(0.0, kind)  # some tools write 2.0 as 2
+        in_range = not isinstance(value, (int, float)) or 0 <= value < math.inf
+        if not (whole or isinstance(value, kind)) or not in_range:
+            raise ValueError(f"a measurement has {name} = {value!r}")
     return record

@@ -86,9 +86,9 @@ def run(
     named = sources.items() if isinstance(sources, Mapping) else [(None, s) for s in sources]
     # Every file is read first, so that a bad one costs no time.
     workloads: dict[str, Workload] = {}
-    for name, source in named:
+    for given, source in named:
         work = Workload("graph", source) if isinstance(source, Graph) else Workload.open(source)
-        name = work.name if name is None else name
+        name = work.name if given is None else given
         while name in workloads:
             name += "'"
         workloads[name] = replace(work, name=name, kernels=dict(kernels or {}))

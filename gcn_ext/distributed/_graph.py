@@ -73,7 +73,11 @@ class DistributedGraph(Part):
         with ranks.together():  # before anything of that size is allocated
             memory = backend_for(edges.device).memory(edges.device)
             check_size(num_nodes // ranks.size, self.num_edges // ranks.size, edges.device, memory)
-        ownership = Ranges(ranks, edges[1], num_nodes) if owner is None else Listed(ranks, owner.to(edges.device))
+        ownership = (
+            Ranges(ranks, edges[1], num_nodes)
+            if owner is None
+            else Listed(ranks, owner.to(edges.device))
+        )
         self._shard, self.nodes = Shard(ranks, edges, ownership), ownership.nodes
         self._adjacency_sizes = len(self.nodes), edges.shape[1]
         return self
@@ -121,7 +125,9 @@ class DistributedGraph(Part):
         if values is None:
             values = self._values(*key, weight)
             if fixed and len(self._kept) < _MAX_RULES:
-                blocks = (b if b.weight is None else with_own_weight(b, b.weight) for b in values[:2])
+                blocks = (
+                    b if b.weight is None else with_own_weight(b, b.weight) for b in values[:2]
+                )
                 values = self._kept[key] = Values(*blocks, values.diagonal)  # type: ignore[call-arg, arg-type]
         return self._shard.product(values, x, rule.reverse, bias, relu)
 
@@ -192,7 +198,9 @@ def _agreed_weight(ranks: Ranks, edges: Tensor, weight: Tensor | None) -> tuple[
     """This rank's weights, and the number of all edges. A rank without edges need pass none."""
     mine = None if weight is None else (weight.dtype, weight.requires_grad)
     shares = ranks.gather((edges.shape[1], mine, _describe("edge_weight", weight)))
-    given = [(rank, *share[1:]) for rank, share in enumerate(shares) if share[0] or share[1]]
+    given: list[Any] = [
+        (rank, *share[1:]) for rank, share in enumerate(shares) if share[0] or share[1]
+    ]
     for rank, kind, text in given:
         if kind != given[0][1]:
             raise ValueError(f"rank {given[0][0]} has {given[0][2]}, but rank {rank} has {text}")

@@ -80,7 +80,12 @@ class Shard:
         return torch.cat([inner, autograd.sddmm(self.outer, of_target[self.border], halo)])
 
     def product(
-        self, values: Values, x: Tensor, transposed: bool, bias: Tensor | None = None, relu: bool = False
+        self,
+        values: Values,
+        x: Tensor,
+        transposed: bool,
+        bias: Tensor | None = None,
+        relu: bool = False,
     ) -> Tensor:
         weights = values.inner.weight, values.outer.weight, values.diagonal
         return _Product.apply(*weights, x, bias, self, values, transposed, relu)
@@ -106,18 +111,26 @@ class Shard:
 
 
 def _times(
-    block: Adjacency, x: Tensor, transposed: bool, diagonal: Tensor | None = None, bias: Tensor | None = None
+    block: Adjacency,
+    x: Tensor,
+    transposed: bool,
+    diagonal: Tensor | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
     return kernels.aggregate(block, Rule(), transposed, x, diagonal, bias, False)
 
 
 class _Product(Function):
     @staticmethod
-    def forward(ctx: Any, inner: Any, outer: Any, diagonal: Any, x: Tensor, bias: Any, *job: Any) -> Tensor:
+    def forward(
+        ctx: Any, inner: Any, outer: Any, diagonal: Any, x: Tensor, bias: Any, *job: Any
+    ) -> Tensor:
         ctx.shard, ctx.values, ctx.transposed, relu = job
         out, halo = ctx.shard.multiply(ctx.values, x, ctx.transposed, bias)
         learned = any(ctx.needs_input_grad[:3])
-        ctx.save_for_backward(*((x, halo) if learned else (None, None)), out.relu_() if relu else None)
+        ctx.save_for_backward(
+            *((x, halo) if learned else (None, None)), out.relu_() if relu else None
+        )
         return out
 
     @staticmethod

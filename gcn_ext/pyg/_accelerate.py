@@ -37,7 +37,7 @@ def accelerate(model: Model) -> Model:
     for layer in model.modules():
         if not isinstance(layer, pyg.MessagePassing) or _is_converted(layer):
             continue
-        stock = type(layer)
+        stock: Any = type(layer)
         if obstacle(layer, stock) is None:
             layer.__class__ = _WHOLE_LAYERS.get(stock) or _converted_class(stock)
             layer.__dict__.pop("propagate", None)

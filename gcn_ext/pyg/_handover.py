@@ -60,7 +60,7 @@ def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]
     """A Graph goes back to the form that it was built from."""
     if isinstance(graph, Part):
         raise TypeError(
-            f"this layer's aggregation or hooks need PyG, which cannot take a {type(graph).__name__}"
+            f"this layer's aggregation or hooks need PyG, which takes no {type(graph).__name__}"
         )
     if not isinstance(graph, Graph):
         return graph, edge_weight

@@ -58,15 +58,13 @@ def load_dataset(
         columns: id_column, label_column, split_column, ignore, edge_header and weight_column.
     """
     require_at_least(1, neighbors=neighbors)
-    data = read(path, edges, symmetrize, **columns)
-    if data.split is None:
-        data = replace(data, split=_split(data.labels, seed))
+    data = with_split(read(path, edges, symmetrize, **columns), seed)
     if without_test:
-        data = _without_test(data)
+        data = without_test_nodes(data)
     return prepared(data, Recipe.fitted(data, scaling, neighbors, symmetrize))
 
 
-def read(path: Any, edges: Any, symmetrize: bool, **columns: Any) -> NodeData:
+def read(path: Any, edges: Any, symmetrize: bool = False, **columns: Any) -> NodeData:
     data = load_nodes(path, edges, symmetrize=symmetrize, **columns)
     if not len(data.ids):
         raise ValueError(f"{path} has no nodes")
@@ -75,20 +73,26 @@ def read(path: Any, edges: Any, symmetrize: bool, **columns: Any) -> NodeData:
 
 def prepared(data: NodeData, recipe: Recipe) -> Dataset:
     features, nobody = recipe.features(data), np.zeros(0, np.int64)
-    train, val, test = (torch.tensor(part, dtype=torch.int64) for part in data.split or [nobody] * 3)
+    train, val, test = (
+        torch.tensor(part, dtype=torch.int64) for part in data.split or [nobody] * 3
+    )
     x, graph, y = as_tensor(features), recipe.graph(data, features), torch.tensor(data.labels)
     return Dataset(x, graph, y, train, val, test, data.ids, data.classes, recipe)
 
 
+def with_split(data: NodeData, seed: int) -> NodeData:
+    return data if data.split else replace(data, split=_split(data.labels, seed))
+
+
 def _split(labels: Any, seed: int) -> tuple[Any, Any, Any]:
-    """60%, 20% and 20% of each class. Training gets a class's first node, and testing its second."""
+    """60%, 20% and 20% of each class. Training gets its first node, and testing its second."""
     nodes = np.random.default_rng(seed).permutation((labels >= 0).nonzero()[0])
     nodes = nodes[labels[nodes].argsort(kind="stable")]
     turn = (np.arange(len(nodes)) - np.searchsorted(labels[nodes], labels[nodes])) % 5
     return np.sort(nodes[turn % 2 == 0]), np.sort(nodes[turn == 3]), np.sort(nodes[turn == 1])
 
 
-def _without_test(data: NodeData) -> NodeData:
+def without_test_nodes(data: NodeData) -> NodeData:
     assert data.split is not None
     train, val, test = data.split
     kept = np.ones(len(data.ids), bool)

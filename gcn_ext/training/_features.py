@@ -107,8 +107,8 @@ def as_tensor(features: Any) -> Tensor:
     if stored >= _SPARSE_BELOW * features.shape[0] * features.shape[1]:
         return torch.from_numpy(np.ascontiguousarray(_dense(features)))
     matrix = sp.csr_matrix(features).sorted_indices()
-    arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(*arrays, size=matrix.shape, check_invariants=False)  # type: ignore[call-arg]
+    pointers, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return torch.sparse_csr_tensor(pointers, columns, values, matrix.shape, check_invariants=False)
 
 
 def _dense(features: Any) -> Any:

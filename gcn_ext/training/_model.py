@@ -67,18 +67,26 @@ class TrainedModel(nn.Module):
         fitted = regression(max_iter=1000).fit(z.cpu().double().numpy(), y.cpu().numpy())
         self.probe = nn.Linear(z.shape[1], len(seen)).to(z).requires_grad_(False)
         # For two classes, scikit-learn gives only the second one's logit.
-        for parameter, values in zip(self.probe.parameters(), (fitted.coef_, fitted.intercept_), strict=True):
+        for parameter, values in zip(
+            self.probe.parameters(), (fitted.coef_, fitted.intercept_), strict=True
+        ):
             parameter.zero_()[-len(values) :] = torch.from_numpy(values)
 
-    def read(self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any) -> Dataset:
-        """New data, scaled and joined as in training. `options` are `symmetrize` and the columns."""
-        recipe = replace(self._recipe, symmetrize=options.pop("symmetrize", self._recipe.symmetrize))
+    def read(
+        self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any
+    ) -> Dataset:
+        """New data, scaled and joined as in training. `options`: symmetrize, and the columns."""
+        recipe = replace(
+            self._recipe, symmetrize=options.pop("symmetrize", self._recipe.symmetrize)
+        )
         names = [] if recipe.scaling == "identity" else recipe.names
-        data = prepared(read(path, edges, recipe.symmetrize, feature_names=names, **options), recipe)
+        data = prepared(
+            read(path, edges, recipe.symmetrize, feature_names=names, **options), recipe
+        )
         if recipe.scaling == "identity":
             known = set(recipe.names or ())
             if new := [name for name in map(str, data.ids) if name not in known]:
-                cause = f"the model knows nodes only by id, and {len(new)} ids are new, such as {new[0]!r}"
+                cause = f"the model knows nodes only by id, and {len(new)} are new, like {new[0]!r}"
                 if not self.network.hops or len(new) == len(data.ids):
                     raise ValueError(f"{cause}; train on features to handle new nodes")
                 warnings.warn(f"{cause}; their neighbours alone decide them", stacklevel=2)
@@ -92,7 +100,9 @@ class TrainedModel(nn.Module):
     def predict(self, data: Dataset) -> Tensor:
         """[nodes, classes] probabilities, in the order of `classes`."""
         if not self.classes:
-            raise ValueError("the model was trained without two labelled classes; it can only embed")
+            raise ValueError(
+                "the model was trained without two labelled classes; it can only embed"
+            )
         with evaluating(self):
             outputs = self.network(data.x, data.graph)
             return (outputs if self.probe is None else self.probe(outputs)).softmax(1)
@@ -141,7 +151,9 @@ def _rebuilt(content: dict[str, Any]) -> TrainedModel:
     nn.Module.__init__(model)
     with torch.device("meta"):  # draws no random numbers
         network = GCN(**content["network"])
-        model._hold(network, Recipe(**content["inputs"]), content["classes"], content["unsupervised"])
+        model._hold(
+            network, Recipe(**content["inputs"]), content["classes"], content["unsupervised"]
+        )
         if content["unsupervised"] and model.classes:
             model.probe = nn.Linear(network.out_channels, len(model.classes))
     model.load_state_dict(content["state_dict"], assign=True)

@@ -40,7 +40,9 @@ class NeighborSampler:
             places.append(start[row] + offset)
             rows.append(row + (len(nodes) - len(frontier)))
             # Sampled sums are scaled up, so that their expectation is the whole sum.
-            boosts.append(degree.double() / degree.clamp(max=fanout or csr.col.shape[0]).clamp(min=1))
+            boosts.append(
+                degree.double() / degree.clamp(max=fanout or csr.col.shape[0]).clamp(min=1)
+            )
             reached = csr.col[places[-1]].long().unique()
             frontier = reached[~torch.isin(reached, nodes, assume_unique=True)]
             nodes = torch.cat([nodes, frontier])
@@ -129,7 +131,9 @@ def select_rows(x: Tensor, rows: Tensor) -> Tensor:
     row, offset = _ranges(lengths)
     place, pointers = start[row] + offset, torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     entries = x.col_indices()[place].long(), x.values()[place]
-    return torch.sparse_csr_tensor(pointers, *entries, (len(rows), x.shape[1]), check_invariants=False)
+    return torch.sparse_csr_tensor(
+        pointers, *entries, (len(rows), x.shape[1]), check_invariants=False
+    )
 
 
 def _ranges(lengths: Tensor) -> tuple[Tensor, Tensor]:

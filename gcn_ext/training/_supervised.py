@@ -95,7 +95,9 @@ def roughness(graph: Graph, f: Tensor) -> Tensor:
 def _loss(logits: Tensor, y: Tensor) -> Tensor:
     # On a GPU, cross_entropy would answer this with an assertion that ends the context.
     if y.max() >= logits.shape[1]:
-        raise ValueError(f"y holds class {int(y.max())}, but the model has {logits.shape[1]} outputs")
+        raise ValueError(
+            f"y holds class {int(y.max())}, but the model has {logits.shape[1]} outputs"
+        )
     return cross_entropy(logits, y.long())
 
 

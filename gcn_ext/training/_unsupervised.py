@@ -42,7 +42,9 @@ def fit_unsupervised(
         shape = len(starts), negatives * walk_length
         others = torch.cat([near, torch.randint(len(everyone), shape, device=starts.device)], 1)
         pairs = torch.stack([others, starts.unsqueeze(1).expand_as(others)]).flatten(1)
-        nodes, pairs = (everyone, pairs) if batch_size is None else pairs.unique(return_inverse=True)
+        nodes, pairs = (
+            (everyone, pairs) if batch_size is None else pairs.unique(return_inverse=True)
+        )
         z = outputs(nodes)
         scores = sddmm(pairs, z, z).view_as(others)
         moved = near != starts.unsqueeze(1)  # a node's product with itself teaches nothing
@@ -53,5 +55,12 @@ def fit_unsupervised(
         return map(loss, outputs.batches(everyone, shuffle=True))
 
     return optimise(
-        encoder, losses, None, epochs=epochs, lr=lr, weight_decay=weight_decay, patience=0, progress=progress
+        encoder,
+        losses,
+        None,
+        epochs=epochs,
+        lr=lr,
+        weight_decay=weight_decay,
+        patience=0,
+        progress=progress,
     )

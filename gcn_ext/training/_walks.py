@@ -23,7 +23,9 @@ class Walker:
         if adjacency.weight is not None and adjacency.topology is not None:
             weight = adjacency.topology.in_csr_order(adjacency.weight.detach(), False).double()
             if not (weight.isfinite() & (weight >= 0)).all():
-                raise ValueError("a random walk needs edge weights that are finite and not negative")
+                raise ValueError(
+                    "a random walk needs edge weights that are finite and not negative"
+                )
             # Each row is scaled to 1 first, or a heavy one would swallow the light ones after it.
             row = torch.repeat_interleave(self.csr.rowptr.diff())
             totals = weight.new_zeros(self.csr.rows).index_add_(0, row, weight)

@@ -1,0 +1,24 @@
+"""Trains on the karate club from two labels, then races torch.sparse on a power-law graph."""
+
+import warnings
+
+import torch
+
+import gcn_ext
+from gcn_ext import bench, training
+
+warnings.filterwarnings("ignore", "Sparse (.* tensor support|invariant checks)")
+device = "cuda" if torch.cuda.is_available() else "cpu"
+
+torch.manual_seed(0)
+club = training.load_dataset().to(device)
+leaders, members = torch.tensor([0, 33]), torch.arange(1, 33)
+model = gcn_ext.GCN(club.x.shape[1], 16, len(club.classes)).to(device)
+training.fit(model, club.x, club.graph, club.y, leaders)
+right = round(32 * training.accuracy(model, club.x, club.graph, club.y, members))
+print(f"Karate club: from its two leaders' labels, the GCN places {right} of 32 other members.\n")
+
+graph = bench.generate("power-law", nodes=50_000)
+print(f"Racing on a power-law graph of {graph.num_nodes:,} nodes and {graph.num_edges:,} edges.\n")
+cases, peers = ["forward", "backward"], ["torch.sparse"]
+bench.run({"power-law": graph}, cases=cases, widths=[16, 64], peers=peers, device=device).show()
