@@ -93,7 +93,7 @@ def ninja_file(commands: dict[Path, list[str]], link: list[str]) -> str:
     return "\n".join([*lines, f"build module.so: link {' '.join(objects)}\n"])
 
 
-class NinjaBuild(build_ext):
+class NinjaBuild(build_ext):  # type: ignore[misc]
     def build_extension(self, ext: Extension) -> None:
         folder = Path(self.build_temp)
         folder.mkdir(parents=True, exist_ok=True)

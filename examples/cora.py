@@ -20,9 +20,8 @@ def train(data: Dataset, seed: int) -> float:
     torch.manual_seed(seed)
     model = gcn_ext.GCN(data.x.shape[1], 16, len(data.classes)).to(data.graph.device)
     first, second = (conv.parameters() for conv in model.convs)
-    optimiser = torch.optim.Adam(
-        [{"params": first, "weight_decay": 5e-4}, {"params": second}], 0.01
-    )
+    optimiser = torch.optim.Adam(first, lr=0.01, weight_decay=5e-4)
+    optimiser.add_param_group({"params": second, "weight_decay": 0})
     for _ in range(200):
         optimiser.zero_grad()
         cross_entropy(model(data.x, data.graph)[data.train], data.y[data.train]).backward()

@@ -144,9 +144,8 @@ def train(data: Share, arguments: argparse.Namespace) -> None:
     torch.manual_seed(arguments.seed)
     model = GCN(data.x.shape[1], 16, data.classes).to(data.graph.device)
     first, second = (conv.parameters() for conv in model.convs)
-    optimiser = torch.optim.Adam(
-        [{"params": first, "weight_decay": 5e-4}, {"params": second}], 0.01
-    )
+    optimiser = torch.optim.Adam(first, lr=0.01, weight_decay=5e-4)
+    optimiser.add_param_group({"params": second, "weight_decay": 0})
     done = resume(arguments.checkpoint, model, optimiser)
     parallel = DistributedDataParallel(model)
 

@@ -273,7 +273,7 @@ def test_wider_weights_widen_the_result(pair):
 
 @pytest.mark.parametrize("depth", [1, 2, 4])
 def test_gcn_model(device, depth):
-    model = GCN(5, 6, 3, num_layers=depth).to(device).eval()
+    model = GCN(5, 6, 3, num_layers=depth, bias=True).to(device).eval()
     edges, x = awkward_edges(device=device), torch.randn(23, 5, device=device).relu()
     h = x
     for i, conv in enumerate(model.convs):

@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--laplacian", type=float, help=f"the laplacian model's weight (default: {_LAPLACIAN:g})")
     add("--layers", type=_count, default=2, help="default: 2")
     add("--hidden", type=_count, help="units (default: 16; 128 if unsupervised)")
+    add("--bias", action="store_true", help="in each layer; the paper's model has none")
     add("--dropout", type=float, default=0.5, help="default: 0.5")
     add = parser.add_argument_group("training").add_argument
     add("--unsupervised", action="store_true", help="learn from random walks, then fit a probe")
@@ -173,6 +174,7 @@ def _trainer(
     hidden = arguments.hidden or (128 if unsupervised else 16)
     widths = data.x.shape[1], hidden, hidden if unsupervised else len(data.classes)
     shape = {"num_layers": arguments.layers, "dropout": arguments.dropout, "propagation": name}
+    shape |= {"bias": arguments.bias}
     if name == "chebyshev":
         shape |= {"order": arguments.order or 2, "lambda_max": lambda_max(data.graph)}
     elif name == "laplacian":

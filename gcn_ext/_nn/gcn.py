@@ -28,7 +28,7 @@ class GCN(nn.Module):
     """`num_layers` graph convolutions, with dropout before each and a ReLU between them.
 
     It returns logits. Sparse features stay sparse, through the dropout too. With S for
-    D^-1/2 A D^-1/2, `propagation` makes each layer one of these, plus a bias:
+    D^-1/2 A D^-1/2, `propagation` makes each layer one of these:
 
         renormalized      D̃^-1/2 (A + I) D̃^-1/2 X W, as GCNConv
         single-parameter  (I + S) X W
@@ -37,6 +37,8 @@ class GCN(nn.Module):
         chebyshev         Σ T_k(2 (I - S) / lambda_max - I) X W_k, for k up to `order`
         none              X W
         mean              mean(X of neighbours) W + X B, as SAGEConv
+
+    As in the paper, the layers have no bias unless `bias` is set.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class GCN(nn.Module):
         *,
         num_layers: int = 2,
         dropout: float = 0.5,
+        bias: bool = False,
         propagation: str = "renormalized",
         order: int = 2,
         lambda_max: float = 2.0,
@@ -66,6 +69,7 @@ class GCN(nn.Module):
         self.in_channels, self.hidden_channels = in_channels, hidden_channels
         self.out_channels, self.num_layers, self.dropout = out_channels, num_layers, dropout
         self.propagation, self.order, self.lambda_max = propagation, order, lambda_max
+        self.has_bias = bias
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
         self.convs = nn.ModuleList(
             self._layer(*pair, relu=depth < num_layers)
@@ -73,10 +77,11 @@ class GCN(nn.Module):
         )
 
     def _layer(self, inputs: int, outputs: int, relu: bool) -> nn.Module:
-        shape = inputs, outputs, relu
+        shape = inputs, outputs, self.has_bias, relu
         match self.propagation:
             case "renormalized":
-                return GCNConv(inputs, outputs, activation="relu" if relu else None)
+                activation = "relu" if relu else None
+                return GCNConv(inputs, outputs, bias=self.has_bias, activation=activation)
             case "single-parameter":
                 return rules.RuleLayer(*shape, rules.NEIGHBOURS_AND_SELF)
             case "first-order":
@@ -121,8 +126,8 @@ class GCN(nn.Module):
 class MeanLayer(SAGEConv):
     """SAGEConv with the other layers' arguments."""
 
-    def __init__(self, in_channels: int, out_channels: int, relu: bool) -> None:
-        super().__init__(in_channels, out_channels)
+    def __init__(self, in_channels: int, out_channels: int, bias: bool, relu: bool) -> None:
+        super().__init__(in_channels, out_channels, bias=bias)
         self.relu = relu
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:  # type: ignore[override]

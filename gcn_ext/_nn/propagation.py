@@ -15,22 +15,29 @@ NEIGHBOURS_AND_SELF = Rule("symmetric", "outside")
 
 
 class _Layer(nn.Module):
-    """Has `terms` weights, and one bias."""
+    """Has `terms` weights, and at most one bias."""
 
-    def __init__(self, in_channels: int, out_channels: int, relu: bool, terms: int = 1) -> None:
+    bias: Tensor | None
+
+    def __init__(
+        self, in_channels: int, out_channels: int, bias: bool, relu: bool, terms: int = 1
+    ) -> None:
         super().__init__()
         self.lins = nn.ModuleList(
             make_linear(in_channels, out_channels, bias=False, glorot=True) for _ in range(terms)
         )
-        self.bias, self.relu = nn.Parameter(torch.zeros(out_channels)), relu
+        self.register_parameter("bias", nn.Parameter(torch.zeros(out_channels)) if bias else None)
+        self.relu = relu
 
     def reset_parameters(self) -> None:
         for lin in self.lins:
             lin.reset_parameters()  # type: ignore[operator]
-        nn.init.zeros_(self.bias)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
     def _finish(self, h: Tensor) -> Tensor:
-        return (h + self.bias).relu() if self.relu else h + self.bias
+        h = h if self.bias is None else h + self.bias
+        return h.relu() if self.relu else h
 
 
 def _adjacency(x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Adjacency:
@@ -50,8 +57,10 @@ class DenseLayer(_Layer):
 class RuleLayer(_Layer):
     """M X W + b, for the matrix M of one rule."""
 
-    def __init__(self, in_channels: int, out_channels: int, relu: bool, rule: Rule) -> None:
-        super().__init__(in_channels, out_channels, relu)
+    def __init__(
+        self, in_channels: int, out_channels: int, bias: bool, relu: bool, rule: Rule
+    ) -> None:
+        super().__init__(in_channels, out_channels, bias, relu)
         self.rule = tuple(rule)
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
@@ -66,12 +75,13 @@ class PolynomialLayer(_Layer):
         self,
         in_channels: int,
         out_channels: int,
+        bias: bool,
         relu: bool,
         order: int,
         scale: float,
         shift: float,
     ) -> None:
-        super().__init__(in_channels, out_channels, relu, terms=order + 1)
+        super().__init__(in_channels, out_channels, bias, relu, terms=order + 1)
         self.scale, self.shift = scale, shift
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:

@@ -209,7 +209,7 @@ def epoch(work: Workload, width: int) -> Race:
     nodes, sparse = work.looped.shape[0], sp.issparse(work.features)
     given = as_array(work.random(nodes, width)) if work.features is None else work.features
     labels = torch.arange(nodes, device=work.device) % _CLASSES
-    start = GCN(given.shape[1], width, _CLASSES).to(work.device, work.dtype)
+    start = GCN(given.shape[1], width, _CLASSES, bias=True).to(work.device, work.dtype)
 
     @cache
     def dense() -> Tensor:

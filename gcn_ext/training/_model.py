@@ -109,10 +109,14 @@ class TrainedModel(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """Only tensors and plain values, so `torch.load(path, weights_only=True)` opens it."""
+        network = self.network
         content = {
             "format": _FORMAT,
             "version": _VERSION,
-            "network": {name: getattr(self.network, name) for name in _NETWORK},
+            "network": {
+                "bias": network.has_bias,
+                **{key: getattr(network, key) for key in _NETWORK},
+            },
             "inputs": asdict(self._recipe),
             "classes": self.classes,
             "unsupervised": self._unsupervised,
