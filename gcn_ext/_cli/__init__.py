@@ -27,7 +27,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
 
     warnings.filterwarnings("ignore", "Sparse (.* tensor support|invariant checks)")
-    os.environ.setdefault("KINETO_LOG_LEVEL", "10")  # the memory meter would log every start
     warnings.formatwarning = lambda message, *_, **__: f"gcn-ext: warning: {message}\n"
     try:
         arguments.run(arguments)

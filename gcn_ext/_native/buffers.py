@@ -30,11 +30,15 @@ def check_features(name: str, x: Tensor, rows: int, device: torch.device) -> Non
     if x.layout != torch.strided:
         raise TypeError(f"{name} has layout {x.layout}; pass {name}.to_dense()")
     if x.dim() < 2 or x.shape[-2] != rows:
-        raise ValueError(
-            f"{name} has shape {list(x.shape)}; it must be [..., {rows}, features], with one row "
-            f"for each of the {rows} nodes. Reshape it, or build the graph with another num_nodes"
-        )
+        raise wrong_rows(name, x.shape, rows)
     check_device(name, x, device)
+
+
+def wrong_rows(name: str, shape: tuple[int, ...], rows: int) -> ValueError:
+    return ValueError(
+        f"{name} has shape {list(shape)}; it must be [..., {rows}, features], with one row "
+        f"for each of the {rows} nodes. Reshape it, or build the graph with another num_nodes"
+    )
 
 
 def check_vector(name: str, values: Tensor, length: int, device: torch.device) -> None:

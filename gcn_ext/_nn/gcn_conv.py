@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._graph.adjacency import Adjacency, reweighted
+from .._graph.adjacency import Adjacency
 from .._graph.modes import in_autocast, in_dynamo
 from .._graph.part import Part
 from .._ops.dense import linear
-from .._ops.inputs import GraphLike, as_adjacency, is_matrix, is_sparse, propagate, wants_relu
+from .._ops.inputs import GraphLike, is_matrix, is_sparse, propagate, wants_relu
 from .._ops.rule import Rule
-from .linear import Features, as_features, is_bare, make_linear, shape_of, transform
+from .linear import Features, as_features, graph_for, is_bare, make_linear, transform
 from .options import Propagating
 
 
@@ -79,8 +79,7 @@ def gcn_forward(
     if edge_weight is not None and is_sparse(graph):
         _warn_once(layer, "edge_weight is ignored beside a sparse matrix; put it in the matrix")
         edge_weight = None
-    shape = shape_of(x)
-    adjacency = reweighted(as_adjacency(graph, shape[-2], shape[-2], shape), edge_weight)
+    adjacency = graph_for(x, graph, edge_weight)
     rule = _rule(layer, mean, is_matrix(graph), adjacency.weight is not None)
     out = convolve(adjacency, rule, x, layer.lin, layer.bias, relu)
     return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim)
@@ -95,7 +94,7 @@ def convolve(
         isinstance(x, Tensor)
         and is_bare(lin)
         and lin.bias is None
-        and x.shape[-1] <= lin.weight.shape[0]
+        and x.shape[-1] == lin.weight.shape[1] <= lin.weight.shape[0]
         and (weight is None or weight.dtype == x.dtype)
         and not in_autocast()
     ):

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import UninitializedParameter
 
-from .._graph.adjacency import Adjacency
+from .._graph.adjacency import Adjacency, reweighted
+from .._native.buffers import wrong_rows
 from .._ops.dense import linear
-from .._ops.inputs import is_sparse, node_count, sparse_adjacency
+from .._ops.inputs import GraphLike, as_adjacency, is_sparse, node_count, sparse_adjacency
 
 # Sparse features are a graph whose sources are the features and whose targets are the nodes.
 Features = Tensor | Adjacency
@@ -110,6 +111,17 @@ def as_features(x: Features, node_dim: int = -2) -> Features:
             "it must name a dimension before the last, which holds the features"
         )
     return x.movedim(node_dim, -2)
+
+
+def graph_for(
+    x: Features, graph: GraphLike, edge_weight: Tensor | None, size: tuple[int, int] | None = None
+) -> Adjacency:
+    shape = shape_of(x)
+    adjacency = as_adjacency(graph, *(size or (shape[-2], shape[-2])), shape)
+    # The op would refuse it too, but under the shape that it has after the weight.
+    if shape[-2] != adjacency.num_sources and shape[-2] != adjacency.num_targets:
+        raise wrong_rows("x", shape, adjacency.num_sources)
+    return reweighted(adjacency, edge_weight)
 
 
 def shape_of(x: Features) -> tuple[int, ...]:

@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from .._graph.adjacency import Adjacency, reweighted
 from .._ops.dense import linear
-from .._ops.inputs import GraphLike, as_adjacency, propagate
+from .._ops.inputs import GraphLike, propagate
 from .._ops.rule import Rule
 from .gcn_conv import convolve
-from .linear import Features, is_bare, make_linear, shape_of, transform
+from .linear import Features, graph_for, is_bare, make_linear, transform
 
 NEIGHBOURS = Rule("symmetric", "none")
 NEIGHBOURS_AND_SELF = Rule("symmetric", "outside")
@@ -40,11 +39,6 @@ class _Layer(nn.Module):
         return h.relu() if self.relu else h
 
 
-def _adjacency(x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Adjacency:
-    shape = shape_of(x)
-    return reweighted(as_adjacency(graph, shape[-2], shape[-2], shape), edge_weight)
-
-
 class DenseLayer(_Layer):
     """X W + b, whatever the graph."""
 
@@ -64,7 +58,7 @@ class RuleLayer(_Layer):
         self.rule = tuple(rule)
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
-        adjacency = _adjacency(x, graph, edge_weight)
+        adjacency = graph_for(x, graph, edge_weight)
         return convolve(adjacency, Rule._make(self.rule), x, self.lins[0], self.bias, self.relu)
 
 
@@ -85,7 +79,7 @@ class PolynomialLayer(_Layer):
         self.scale, self.shift = scale, shift
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
-        adjacency = _adjacency(x, graph, edge_weight)
+        adjacency = graph_for(x, graph, edge_weight)
         rule = Rule("symmetric", "outside", self.shift) if self.shift else NEIGHBOURS
         terms = [transform(lin, x) for lin in self.lins]
         # Clenshaw's recurrence: one product for each order, and all of them at the output's width.

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._graph.adjacency import Adjacency, reweighted
+from .._graph.adjacency import Adjacency
 from .._graph.part import Part
 from .._ops.dense import linear
-from .._ops.inputs import GraphLike, as_adjacency, propagate
+from .._ops.inputs import GraphLike, propagate
 from .._ops.rule import Rule
-from .linear import Features, as_features, is_bare, make_linear, shape_of, transform
+from .linear import Features, as_features, graph_for, is_bare, make_linear, shape_of, transform
 from .options import Propagating
 
 Size = tuple[int | None, int | None] | None
@@ -69,8 +69,7 @@ def sage_forward(
         root = None if x[1] is None else as_features(x[1], layer.node_dim)
     else:
         first = root = as_features(x, layer.node_dim)
-    sources, targets = bipartite_size(first, root, graph, size)
-    adjacency = reweighted(as_adjacency(graph, sources, targets, shape_of(first)), edge_weight)
+    adjacency = graph_for(first, graph, edge_weight, bipartite_size(first, root, graph, size))
 
     rule = Rule(mean=mean, reverse=layer.flow == "target_to_source")
     sent = transform(layer.lin, first).relu() if layer.project else first
@@ -91,7 +90,9 @@ def sage_forward(
 
 def _neighbours(adjacency: Adjacency, rule: Rule, x: Features, lin: Any) -> Tensor:
     """lin(M x), with the aggregate on the narrower side of `lin`."""
-    if isinstance(x, Tensor) and (not is_bare(lin) or x.shape[-1] <= lin.weight.shape[0]):
+    if isinstance(x, Tensor) and (
+        not is_bare(lin) or x.shape[-1] == lin.weight.shape[1] <= lin.weight.shape[0]
+    ):
         return transform(lin, propagate(adjacency, rule, x))
     if is_bare(lin):
         return propagate(adjacency, rule, linear(x, lin.weight), lin.bias)

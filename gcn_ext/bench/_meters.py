@@ -1,6 +1,7 @@
 """Measures time, memory and bandwidth."""
 
 import gc
+import os
 import statistics
 import time
 import tracemalloc
@@ -69,14 +70,26 @@ def peak_memory(step: Callable[[], Any], device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+    in_numpy = 0
+
+    def traced() -> None:
+        nonlocal in_numpy
         tracemalloc.start()
         step()
         in_numpy = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
+
+    return max(memory_curve(traced)) + in_numpy
+
+
+def memory_curve(step: Callable[[], Any]) -> list[int]:
+    """The bytes that torch holds on the CPU, above what it held before, after each change."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "10")  # or it would log every start
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        step()
     events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
-    return in_numpy + max(accumulate((event.nbytes() for event in events), initial=0))
+    return list(accumulate((event.nbytes() for event in events), initial=0))
 
 
 def settle_allocator() -> None:

@@ -39,7 +39,7 @@ class DistributedGraph(Part):
     _shard: Shard
     _kept: dict[tuple[Rule, torch.dtype], Values]
     _guarded = False
-    _unagreed: str | None = None  # describes the running call, until the ranks have compared it
+    _features = ""  # describes those of the running call
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make one with DistributedGraph.from_local_edges")
@@ -93,17 +93,15 @@ class DistributedGraph(Part):
 
     @torch._disable_dynamo
     def _guard(self, x: Any, call: Callable[[], Result]) -> Result:
+        """The ranks agree before each exchange and at the end, so any error finds them waiting."""
         # Ranks that differ in this could multiply on different sides of the exchange.
         sparse = is_sparse(x) or isinstance(x, Adjacency)
-        self._guarded, self._unagreed = True, f"{'sparse' if sparse else 'dense'} features"
+        self._guarded, self._features = True, f"{'sparse' if sparse else 'dense'} features"
         try:
-            return call()
-        except Exception as error:
-            if self._unagreed is not None:  # the others are waiting to hear from this rank
-                self._ranks.agree("", error)
-            raise
+            with self._ranks.together():
+                return call()
         finally:
-            self._guarded, self._unagreed = False, None
+            self._guarded = False
 
     def _propagate(
         self, rule: Rule, weight: Tensor | None, x: Tensor, bias: Tensor | None, relu: bool
@@ -115,10 +113,8 @@ class DistributedGraph(Part):
             raise RuntimeError("a DistributedGraph cannot be traced or used under torch.func")
         fixed = weight is self._weight and not is_learned(weight)
         weights = "the graph's weights" if fixed else _describe("edge_weight", weight)
-        claim = f"{self._unagreed}, {_describe(f'{x.shape[1]} columns', x)}, {weights}, {rule}"
-        if self._unagreed is not None:
-            self._unagreed = None
-            self._ranks.agree(claim)
+        columns = _describe(f"{x.shape[1]} columns", x)
+        self._ranks.agree(f"{self._features}, {columns}, {weights}, {rule}")
 
         key = rule, sum_type(x.dtype)
         values = self._kept.get(key) if fixed else None

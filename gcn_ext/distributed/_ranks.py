@@ -42,31 +42,37 @@ class Ranks:
         if not failed and highest == -lowest:
             return
         reports = self.gather((claim, error and (type(error).__name__, str(error))))
-        if error is not None:
-            raise error
-        for rank, (_, failure) in enumerate(reports):
-            if failure:
-                raise _SHARED_ERRORS.get(failure[0], RuntimeError)(f"on rank {rank}: {failure[1]}")
-        rank = next(rank for rank, report in enumerate(reports) if report != reports[0])
-        raise ValueError(
-            f"the ranks must make the same call, but rank 0 has {reports[0][0]}, "
-            f"and rank {rank} has {reports[rank][0]}"
-        )
+        error = error or _disagreement(reports)
+        error.__dict__["_on_every_rank"] = True
+        raise error
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """For a block without collectives, which may fail on some ranks only."""
+        """For a block that may fail on some ranks only. Its collectives must follow an `agree`."""
         try:
             yield
         except Exception as error:
+            if hasattr(error, "_on_every_rank"):
+                raise
             self.agree("", error)
-        self.agree("")
+        self.agree("no further step")
 
     def route(self, counts: Tensor) -> "Route":
         """The route that sends counts[r] rows to each rank r."""
         received = torch.empty_like(counts)
         dist.all_to_all_single(received, counts, group=self.group)
         return Route(self, counts.tolist(), received.tolist())
+
+
+def _disagreement(reports: list[Any]) -> Exception:
+    for rank, (_, failure) in enumerate(reports):
+        if failure:
+            return _SHARED_ERRORS.get(failure[0], RuntimeError)(f"on rank {rank}: {failure[1]}")
+    rank = next(rank for rank, report in enumerate(reports) if report != reports[0])
+    return ValueError(
+        f"the ranks must make the same call, but rank 0 has {reports[0][0]}, "
+        f"and rank {rank} has {reports[rank][0]}"
+    )
 
 
 class Route:

@@ -1,0 +1,190 @@
+"""Every rank also solves the whole problem alone, and compares its rows and all gradients."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+import torch.distributed as dist
+from helpers import awkward_edges, close, hub_edges, random_edges
+from ranks import on_ranks
+from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
+
+import gcn_ext
+from gcn_ext import GCN, GCNConv, SAGEConv, reference
+from gcn_ext._nn.gcn import PROPAGATIONS
+from gcn_ext._ops.rule import NORMALIZATIONS, SELF_LOOPS
+from gcn_ext.distributed import DistributedGraph, mean_loss
+
+NODES = 23
+sizes = pytest.mark.parametrize("size", [1, 2, 3, 4])
+
+
+def share(count, rank, size, layout):
+    """Shares follow each other, so that the last of a node's loops is the same one."""
+    if layout == "idle rank":
+        return slice(0, count if rank == size - 1 else 0)
+    return slice(count * rank**2 // size**2, count * (rank + 1) ** 2 // size**2)
+
+
+def owners(size, layout):
+    if layout == "ranges":
+        return None
+    if layout == "scattered":
+        return torch.randint(size, (NODES,))
+    # Rank 0 has only the isolated node, and of four ranks one has no node at all.
+    owner = torch.randint(min(1, size - 1), min(size, 3), (NODES,))
+    owner[-1] = 0
+    return owner
+
+
+def compare(rank, size, layout, weights, ours, theirs, parameters=(), sparse=False):
+    edges = awkward_edges(NODES)
+    mine = share(edges.shape[1], rank, size, layout)
+    x = torch.randn(NODES, 5, dtype=torch.float64).relu().requires_grad_(not sparse)
+    weight = torch.rand(edges.shape[1], dtype=torch.float64) + 0.1 if weights else None
+    learned = weights in ("learned", "learned, stored")
+    my_weight = weight[mine].clone().requires_grad_(learned) if weights else None
+    stored = weights in ("stored", "learned, stored")
+    part = DistributedGraph.from_local_edges(
+        edges[:, mine], NODES, my_weight if stored else None, owners(size, layout)
+    )
+    assert (part.num_nodes, part.num_edges) == (NODES, edges.shape[1])
+    count = torch.zeros(NODES).index_add_(0, part.nodes, torch.ones(len(part.nodes)))
+    dist.all_reduce(count)
+    assert count.eq(1).all()
+
+    my_x = x.detach()[part.nodes].requires_grad_(not sparse)
+    expected = theirs(x, edges, weight.requires_grad_(learned) if weights else None)
+    seed = torch.randn_like(expected)
+    wanted = [*parameters, *[x] * (not sparse), *[weight] * learned]
+    found = [*parameters, *[my_x] * (not sparse), *[my_weight] * learned]
+    exact = torch.autograd.grad(expected, wanted, seed, materialize_grads=True)
+    for _ in range(2):  # the second call finds the normalisation cached
+        out = ours(my_x.to_sparse_csr() if sparse else my_x, part, None if stored else my_weight)
+        close(out, expected[part.nodes])
+        grads = torch.autograd.grad(out, found, seed[part.nodes], materialize_grads=True)
+        for leaf, grad, right in zip(wanted, grads, exact, strict=True):
+            if leaf is x or leaf is weight:
+                close(grad, right[part.nodes if leaf is x else mine])
+            else:
+                dist.all_reduce(grad := grad.contiguous())
+                close(grad, right)
+
+
+def rules(rank, size, layout):
+    bias = torch.randn(5, dtype=torch.float64, requires_grad=True)
+    for normalization, loops, weights in itertools.product(
+        NORMALIZATIONS, SELF_LOOPS, [None, "stored", "learned"]
+    ):
+        options = {"normalization": normalization, "self_loops": loops, "loop_weight": 1.5}
+        options |= {"bias": bias, "activation": "relu"}
+
+        def run(module, options=options):
+            return lambda x, graph, weight: module.gcn_aggregate(graph, x, weight, **options)
+
+        compare(rank, size, layout, weights, run(gcn_ext), run(reference), [bias])
+
+
+@sizes
+@pytest.mark.parametrize("layout", ["ranges", "scattered", "idle rank"])
+def test_every_rule_matches_the_dense_reference(size, layout):
+    on_ranks(size, rules, layout)
+
+
+def layers(rank, size, layout):
+    convs = [
+        GCNConv(5, 3),
+        GCNConv(5, 8, improved=True, activation="relu"),
+        GCNConv(5, 3, flow="target_to_source"),
+        GCNConv(5, 8, aggr="mean"),
+        GCNConv(5, 3, normalize=False),
+        *(GCN(5, 7, 3, propagation=name, bias=True).eval() for name in PROPAGATIONS),
+    ]
+    for conv, weights in itertools.product(convs, ["stored", "passed", "learned, stored"]):
+        parameters = list(conv.double().parameters())
+        compare(rank, size, layout, weights, conv, conv, parameters, sparse=weights == "passed")
+    for conv in (SAGEConv(5, 3), SAGEConv(5, 8, project=True, normalize=True, aggr="sum")):
+        parameters = list(conv.double().parameters())
+        for sparse in (False, True):
+            compare(rank, size, layout, None, conv, conv, parameters, sparse)
+
+
+@sizes
+@pytest.mark.parametrize("layout", ["scattered", "idle rank"])
+def test_layers_match_one_process(size, layout):
+    on_ranks(size, layers, layout)
+
+
+def training(rank, size):
+    edges, x, y = hub_edges(900, [700]), torch.randn(900, 6), torch.randint(3, (900,))
+    labelled = torch.arange(900) % 900 >= 600  # none of them on rank 0 of several
+    alone = GCN(6, 8, 3, dropout=0, bias=True)
+    together = DistributedDataParallel(copy.deepcopy(alone))
+    part = DistributedGraph.from_local_edges(edges[:, rank::size], 900)
+    assert size == 1 or rank > 0 or not labelled[part.nodes].any()
+    optimisers = [torch.optim.SGD(model.parameters(), 0.5) for model in (alone, together)]
+    for _ in range(3):
+        losses = cross_entropy(together(x[part.nodes], part), y[part.nodes], reduction="none")
+        loss = mean_loss(losses[labelled[part.nodes]])
+        expected = cross_entropy(alone(x, edges)[labelled], y[labelled])
+        close(loss, expected)
+        (loss + expected).backward()
+        for ours, theirs in zip(together.parameters(), alone.parameters(), strict=True):
+            close(ours.grad, theirs.grad)
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
+
+
+@sizes
+def test_training_with_uneven_labels(size):
+    on_ranks(size, training)
+
+
+def traffic(rank, size):
+    edges = random_edges(400, 300)
+    owner = torch.arange(400) % size
+    part = DistributedGraph.from_local_edges(edges[:, rank::size], 400, owner=owner)
+    pairs = {(s, int(owner[t])) for s, t in edges.T.tolist() if owner[s] != owner[t]}
+    exports = sum(owner[s] == rank for s, _ in pairs)
+    imports = sum(to == rank for _, to in pairs)
+    for widths in [(3, 50), (50, 3)]:
+        conv, x = GCNConv(*widths), torch.randn(len(part.nodes), widths[0], requires_grad=True)
+        conv(x, part)
+        before = part._ranks.bytes_sent
+        out = conv(x, part)
+        assert part._ranks.bytes_sent - before == exports * 3 * 4
+        out.sum().backward()
+        assert part._ranks.bytes_sent - before == (exports + imports) * 3 * 4
+
+
+def test_only_boundary_rows_travel_at_the_narrower_width():
+    on_ranks(3, traffic)
+
+
+def balance(rank, size):
+    # All the edges end in the first tenth of the nodes.
+    edges = random_edges((100_000, 10_000), 3_200_000)
+    part = DistributedGraph.from_local_edges(edges[:, rank::size], 100_000)
+    assert part.nodes.diff().eq(1).all()
+    return len(part.nodes), int(torch.isin(edges[1], part.nodes).sum())
+
+
+def test_ranges_balance_edges_and_rows():
+    costs = [32 * rows + edges for rows, edges in on_ranks(4, balance)]
+    assert max(costs) < 1.01 * min(costs)
+
+
+def subgroup(rank, size):
+    edges, x, group = awkward_edges(), torch.randn(23, 4), dist.new_group([1, 2])
+    if rank:
+        part = DistributedGraph.from_local_edges(edges[:, rank - 1 :: 2], 23, group=group)
+        out = gcn_ext.spmm(part, x[part.nodes], reduce="mean")
+        close(out, reference.spmm(edges, x, reduce="mean")[part.nodes])
+        assert mean_loss(torch.full([rank], float(rank)), group) == pytest.approx(5 / 3)
+
+
+def test_a_subgroup():
+    on_ranks(3, subgroup)
