@@ -54,7 +54,8 @@ def test_the_graph_is_freed_with_its_tensor(device):
     gc.collect()
     gc.disable()
     try:
-        before, edges = alive(), random_edges(9, 30, device)
+        # A size of its own, or an equal graph that another test left alive would be shared.
+        before, edges = alive(), random_edges(9, 137, device)
         conv = GCNConv(4, 4, cached=True).to(device)
         conv(torch.randn(9, 4, device=device), edges).sum().backward()
         assert alive() == before + 1

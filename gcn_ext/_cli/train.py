@@ -23,7 +23,7 @@ from .progress import progress_bar
 
 # The two baselines are the rule "none", with the graph in the loss.
 _MODELS = (*PROPAGATIONS, "laplacian", "lookup")
-_LAPLACIAN = 1.0
+_LAPLACIAN = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

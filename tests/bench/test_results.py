@@ -1,0 +1,76 @@
+"""Results, their JSON form, and gcn-ext bench."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+from gcn_ext._cli import main
+from gcn_ext.bench import Measurement, Results
+
+
+def results(*times):
+    """`times` are (width, contender, seconds)."""
+    records = [
+        Measurement("forward", "[b]$g$", 5, 9, width, 2, name, seconds=seconds, spread=0.01)
+        for width, name, seconds in times
+    ]
+    return Results({"CPU": "any"}, "cpu", "float32", 1e10, records)
+
+
+RACES = results((7, "gcn_ext", 2), (7, "p", 9), (7, "p", 1), (16, "gcn_ext", 1), (16, "p", 8))
+
+
+def test_a_peer_counts_in_its_best_form(capsys):
+    summary = RACES.summary()["forward", "p"]
+    assert (summary.mean, summary.worst, summary.worst_cell.width) == (pytest.approx(2), 0.5, 7)
+    RACES.show()
+    assert "[b]$g$, width 7, 2 threads" in capsys.readouterr().out.split("Cells that we lose")[1]
+
+
+def test_compare(tmp_path, capsys):
+    halved = [replace(m, seconds=m.seconds / 2) for m in RACES.measurements]
+    RACES.save(tmp_path / "a.json")
+    replace(RACES, measurements=halved).save(tmp_path / "b.json")
+    assert Results.load(tmp_path / "a.json") == RACES
+    assert main(["bench", "--compare", str(tmp_path / "a.json"), str(tmp_path / "b.json")]) == 0
+    assert "gcn_ext: 2.00× over 2 cells" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda content: content.update(version=2), "upgrade gcn-ext"),
+        (lambda content: content.pop("format"), '"format" is not'),
+        (lambda content: content.pop("dtype"), "lacks 'dtype'"),
+        (lambda content: content["measurements"][0].update(seconds="1"), "seconds = '1'"),
+        (lambda content: content["measurements"][0].update(seconds=-1), "seconds = -1"),
+    ],
+)
+def test_a_bad_file(tmp_path, spoil, message):
+    RACES.save(path := tmp_path / "a.json")
+    spoil(content := json.loads(path.read_text()))
+    path.write_text(json.dumps(content))
+    with pytest.raises(ValueError, match=message):
+        Results.load(path)
+
+
+def test_the_command_on_a_users_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ring.csv").write_text("from;to\na;b\nb;c\nc;a\n")
+    flags = "--cases forward,build --widths 3 --dtype float64 --seconds 0.001"
+    assert main(f"bench ring.csv {flags} --json r.json --plot r.png".split()) == 0
+    saved = Results.load("r.json")
+    assert saved.dtype == "float64"
+    assert {(m.graph, m.nodes, m.edges) for m in saved.measurements} == {("ring.csv", 3, 3)}
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+    assert "GFLOP/s" in capsys.readouterr().out
+
+
+def test_without_the_extra_the_command_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "rich", None)
+    assert main(["bench"]) == 1
+    assert '".[cli]"' in capsys.readouterr().err
+    assert main(["info"]) == 0
+    assert "instruction set:" in capsys.readouterr().out
