@@ -45,7 +45,8 @@ def test_gpu_check_passes_only_if_every_check_ran_and_passed(script, monkeypatch
         assert [done["passed"] for done in json.load(file)["checks"]] == [not status, True]
 
 
-def test_the_pytest_benchmark_cases(script, tmp_path):
+def test_the_pytest_benchmark_cases(script, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns the timing off
     options = f"--graph={tmp_path}/star.txt", "-k", "16", "--benchmark-max-time=0.001"
     output = run_python("-m", "pytest", "benchmarks", *options, cwd=ROOT)
     assert "geometric mean" in output

@@ -59,7 +59,7 @@ def edges(graph):
         "My graph\n30,7,0.5\n7,900,2\n",
         "# weight target source\n0.5 7 30\n2 900 7\n",
         "# from to cost\n30 7 0.5\n7 900 2\n",
-        gzip.compress(b"30 7 0.5\n7 900 2\n"),
+        gzip.compress(b"30 7 0.5\n7 900 2\n", mtime=0),
     ],
 )
 def test_spellings_of_one_graph(load, text):
@@ -126,7 +126,7 @@ def test_ids_and_options(load, text, options, expected):
         ("1 2 {'weight': 4}\n", "write_weighted_edgelist"),
         ("a,b\nb,é\n".encode("latin-1"), "line 2 is not UTF-8"),
         ("1,2\n".encode("utf-16"), "line 1 is not UTF-8"),
-        (gzip.compress(b"1 2\n" * 99)[:-9], "gzip"),
+        (gzip.compress(b"1 2\n" * 99, mtime=0)[:-9], "gzip"),
     ],
 )
 def test_broken_files(load, text, message):
