@@ -30,7 +30,7 @@ bench: $(READY)
 
 $(READY): pyproject.toml setup.py $(filter csrc/%,$(NATIVE))
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile "$(TORCH)" --editable ".[test,lint]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[test,lint]"
 	touch $@
 
 gpu-build:

@@ -1,6 +1,7 @@
 """Writes files so that a failure never leaves half of one, or harms the one before."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,14 +23,15 @@ def check_outputs(
                 raise ValueError(f"cannot write {path}: it is also {taken[target]}")
             taken[target] = "another output"
     if picture is not None:
-        canvas = require("matplotlib.backend_bases", "a plot").FigureCanvasBase
-        if Path(picture).suffix[1:].lower() not in canvas.get_supported_filetypes():
+        require("matplotlib", "a plot")
+        if Path(picture).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"cannot draw {picture}: its name must end in .png, .svg or .pdf")
 
 
 def _target(path: str | Path) -> Path:
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
+    is_stream = re.fullmatch(r"-|/dev/(std(out|err)|fd/\d+)", str(path))  # perhaps redirected
+    if is_stream or (target.exists() and not target.is_file()):
         raise OSError(f"cannot write {path}: it is not a regular file; name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")

@@ -1,12 +1,16 @@
 """race our kernels against torch.sparse and other peers"""
 
 import argparse
+from typing import Any
 
 import torch
 
 from .. import _C, bench
+from .._io.edge_columns import FLAGS, Options
 from .._output import check_outputs
 from ..bench import _graphs, _suite, _tables
+from ..bench._workload import Workload
+from .data import add_edge_arguments
 from .progress import progress_bar
 
 
@@ -24,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=float, default=0.2, help="for each contender in each race (default: 0.2)")
     add("--json", metavar="FILE", help="save the results")
     add("--plot", metavar="FILE", help="draw the results, as .png, .svg or .pdf")
+    add_edge_arguments(parser.add_argument_group("reading").add_argument)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--scaling", action="store_true", help="time an epoch from 1k to 10M edges instead")
     instead("--compare", nargs=2, metavar="JSON", help="compare two saved results instead")
@@ -46,10 +51,12 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.scaling:
             results = bench.scaling(**options)
         else:
-            graphs, cases = (
-                arguments.graphs or _graphs.KINDS,
-                arguments.cases or _suite.DEFAULT_CASES,
+            reading = Options(arguments.edge_header, arguments.weight_column, *FLAGS)
+            graphs: Any = (
+                Workload.open(source, reading, bool(arguments.symmetrize))
+                for source in arguments.graphs or _graphs.KINDS
             )
+            cases = arguments.cases or _suite.DEFAULT_CASES
             results = bench.run(graphs, cases=cases, widths=arguments.widths, **options)
     if arguments.json:
         results.save(arguments.json)

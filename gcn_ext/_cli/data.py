@@ -3,7 +3,7 @@
 import argparse
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,16 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("edges", nargs="?", metavar="EDGES", help="the node table's edge list")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     add = parser.add_argument_group("reading").add_argument
-    either = argparse.BooleanOptionalAction
-    add("--symmetrize", action=either, help="treat the edges as undirected")
+    add_edge_arguments(add)
     for name in ("id", "label", "split"):
         add(f"--{name}-column", metavar="NAME", help="if it has none of the usual names")
     add("--ignore", action="append", default=[], metavar="NAME", help="a column; repeatable")
-    add("--edge-header", action=either, help="whether the edge list's first row names its columns")
-    add("--weight-column", type=_column, metavar="NAME", help="or its number from 0, or none")
     add = parser.add_argument_group("writing").add_argument
     add("--predictions", metavar="CSV", help="each node's id, class and probability")
     add("--embeddings", metavar="CSV", help="each node's id and embedding")
+
+
+def add_edge_arguments(add: Callable[..., Any]) -> None:
+    either = argparse.BooleanOptionalAction
+    add("--symmetrize", action=either, help="treat the edges as undirected")
+    add("--edge-header", action=either, help="whether the edge list's first row names its columns")
+    add("--weight-column", type=_column, metavar="NAME", help="or its number from 0, or none")
 
 
 def _column(text: str) -> str | int | bool:

@@ -36,11 +36,12 @@ def _embedding(axes: Any, model: TrainedModel, data: Dataset) -> None:
         title = "embedding (t-SNE)"
     z, labels = np.pad(z, ((0, 0), (0, 1)))[:, :2], np.unique(y)
     size = 8 if len(z) > 300 else 30
+    pairs = require("matplotlib", "a plot").colormaps["tab20"].colors
+    palette = pairs[::2] + pairs[1::2]
+    colors = [palette[label % len(palette)] if label >= 0 else "0.9" for label in labels]
     dots = [
-        axes.scatter(
-            *z[y == label].T, s=size, linewidths=0, color=f"C{label}" if label >= 0 else "0.8"
-        )
-        for label in labels
+        axes.scatter(*z[y == label].T, s=size, linewidths=0, color=color)
+        for label, color in zip(labels, colors, strict=True)
     ]
     if len(labels) <= _MAX_LEGEND:
         names = [data.classes[label][:30] if label >= 0 else "unlabelled" for label in labels]

@@ -139,7 +139,10 @@ def _check(arguments: argparse.Namespace) -> None:
 
 def _load(arguments: argparse.Namespace) -> tuple[Dataset, Dataset]:
     """What training sees, and all the data."""
-    raw = _data.read(arguments.data, arguments.edges, **files.reading_options(arguments))
+    options = files.reading_options(arguments)
+    raw = _data.read(arguments.data, arguments.edges, **options)
+    if raw.split is None:
+        print(f"the data has no split, so one is drawn with seed {arguments.seed}", file=sys.stderr)
     raw = _data.with_split(raw, arguments.seed)
     if arguments.model == "lookup":  # one weight vector for each node, which is X = I
         if raw.edge_index is None:
@@ -148,8 +151,8 @@ def _load(arguments: argparse.Namespace) -> tuple[Dataset, Dataset]:
     visible = _data.without_test_nodes(raw) if arguments.inductive else raw
     symmetrize = bool(arguments.symmetrize)
     recipe = Recipe.fitted(visible, arguments.scaling, arguments.neighbors, symmetrize)
-    seen = _data.prepared(visible, recipe)
-    return seen, _data.prepared(raw, recipe) if arguments.inductive else seen
+    seen = _data.prepared(visible, recipe, options)
+    return seen, _data.prepared(raw, recipe, options) if arguments.inductive else seen
 
 
 def _describe(data: Dataset, arguments: argparse.Namespace) -> None:

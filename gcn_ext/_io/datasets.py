@@ -8,14 +8,12 @@ import torch
 
 from .._extras import require
 from . import arrays, edge_list, files, matrix_market, node_table, npz, planetoid
-from .edge_columns import Options
+from .edge_columns import FLAGS, Options
 from .graphs import has_suffix, with_weight_option
 from .records import Edges, NodeData, Nodes
 from .symmetry import symmetrized
 
 __all__ = ["NodeData", "load_nodes"]
-
-_HINTS = "--edge-header or --no-edge-header", "--weight-column", "--weight-column none"
 
 
 def load_nodes(
@@ -28,15 +26,19 @@ def load_nodes(
     split_column: str | None = None,
     ignore: Sequence[str] = (),
     feature_names: Sequence[str] | None = None,
+    earlier: Sequence[str | None] = (None, None, None),
     edge_header: bool | None = None,
     weight_column: str | int | bool | None = None,
 ) -> NodeData:
     """Reads the karate club (None), a Planetoid folder, an .npz, or a node table and its edges.
 
     `feature_names` selects and orders the features of a table; other data has no names.
+    `earlier` names the id, label and split columns to take if they are there.
     """
-    options = Options(edge_header, weight_column, *_HINTS)
-    columns = node_table.Columns(id_column, label_column, split_column, ignore, feature_names)
+    options = Options(edge_header, weight_column, *FLAGS)
+    columns = node_table.Columns(
+        id_column, label_column, split_column, ignore, feature_names, earlier
+    )
     links: Edges | None = None
     if path is None:
         nodes, links = _karate_club()

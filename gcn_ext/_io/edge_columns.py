@@ -21,6 +21,9 @@ _NUMERIC = re.compile(r"[-+]?\d[-+\d.,;\se]*")  # a number, or a row with anothe
 _TIME = re.compile(r"time|date|year|ts$")
 _ROW_NUMBER = re.compile(r"|id|index|edgeid|edge|row|unnamed0")
 
+# The hints of Options, for the command.
+FLAGS = "--edge-header or --no-edge-header", "--weight-column", "--weight-column none"
+
 
 class Options(NamedTuple):
     """The caller's choices, and their spellings for messages."""

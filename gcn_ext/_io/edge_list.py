@@ -118,7 +118,7 @@ def _warn_of_near_twins(ids: NDArray[Any]) -> None:
     for name in ids:
         if (twin := seen.setdefault(folded(name), name)) != name:
             message = f"the ids {shown(twin)} and {shown(name)} look alike, but are different nodes"
-            warnings.warn(message, stacklevel=5)
+            warnings.warn(message, stacklevel=6)
             return
 
 

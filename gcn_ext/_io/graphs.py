@@ -37,8 +37,12 @@ def load_graph(
         raise TypeError(f"header is {header!r}; it must be True, False or None")
     if weight is not None and not isinstance(weight, (str, int)):
         weight = operator.index(weight)
+    return read_graph(path, Options(header, weight), symmetrize)
+
+
+def read_graph(path: str | Path, options: Options, symmetrize: bool) -> Graph:
     with files.naming(path):
-        edges = _read(path, Options(header, weight))
+        edges = _read(path, options)
         edges = symmetrized(edges) if symmetrize else edges
         values = None if edges.weight is None else torch.from_numpy(edges.weight)
         graph = Graph.from_edge_index(torch.from_numpy(edges.ends), edges.num_nodes, values)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from .cells import is_number, tidy
 
 _SAMPLE = 100  # lines that decide the separator and the header
-_SKIPPED = re.compile(rb'\n(?:[ \t]*([#%][^\n]*)|(?:[ \t,;]|"")+(?=\n))')
+# A spreadsheet writes #N/A for a missing value.
+_SKIPPED = re.compile(rb'\n(?:[ \t]*(?!#N/A)([#%][^\n]*)|(?:[ \t,;]|"")+(?=\n))')
 _EXCEL_HINT = re.compile(rb'"?sep=.?"?(?=\n)')
 # Lines in which a comma or a tab is there, but is not what parts the first two cells.
 _SPACED = re.compile(r"\d+ +\d+(\s|$)|[^\s,;]+ +[^\s,;]+ +-?\d+,\d+$")

@@ -1,6 +1,7 @@
 """Reads node tables: a header, then a row for each node."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .cells import is_number, key, whole
 from .labels import read_labels, read_split
-from .layout import find_header
+from .layout import find_header, rows
 from .records import Nodes
 from .table import Table
 
@@ -21,6 +22,8 @@ _USUAL = {
     "--split-column": [("split",), ("set", "subset", "partition")],
 }
 _ROW_NUMBER = ("", "Unnamed: 0")  # as pandas and R save it
+_RESET_INDEX = ("index", "level_0")  # as pandas names it
+_MASK = re.compile(r"is(train|val|valid|test)|(train|val|valid|test)(mask|idx)")
 _FEATURE_FIX = (
     "correct it or, if the column is no feature, name it with --ignore, --id-column or "
     "--label-column"
@@ -33,12 +36,17 @@ class Columns(NamedTuple):
     split: str | None
     ignore: Sequence[str]
     features: Sequence[str] | None
+    # The id, label and split columns of a model's training data. A table need not have them.
+    earlier: Sequence[str | None] = (None, None, None)
 
 
 def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> Nodes:
     table = Table(text, "reading a node table")
     _start(table, columns)
+    _check_comments(table)
     names = table.names
+    keys = {key(name) for name in names}
+    earlier = [name if name and key(name) in keys else None for name in columns.earlier]
     exact = {name: column for column, name in enumerate(names)}
     features = [
         exact[name] if name in exact else table.find(name, "a feature of the model")
@@ -46,7 +54,8 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> Nodes:
     ]
     given = {
         flag: table.find(name, flag)
-        for flag, name in zip(_USUAL, columns[:3], strict=True)
+        for chosen in (earlier, columns[:3])
+        for flag, name in zip(_USUAL, chosen, strict=True)
         if isinstance(name, str)
     }
     taken = {*features, *given.values(), *(table.find(name, "--ignore") for name in columns.ignore)}
@@ -64,6 +73,12 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> Nodes:
     if columns.features is None:
         features = [i for i in range(len(names)) if i not in taken and i not in roles]
         features = [i for i in features if _is_feature(table, i)]
+        if id_ is None and features[:1] == [0] and len(table) > 20 and _could_be_ids(table, 0):
+            warnings.warn(
+                f"the column {names[0]!r} is taken as a feature, though it looks like ids; if it "
+                "is, name it with --id-column",
+                stacklevel=2,
+            )
     ids = np.arange(len(table)) if id_ is None else _read_ids(table, id_)
     values = table.numbers(features, np.float32, _FEATURE_FIX) if features else None
     if label is None:
@@ -77,7 +92,9 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> Nodes:
 
 def _start(table: Table, columns: Columns) -> None:
     known = {name for groups in _USUAL.values() for group in groups for name in group}
-    known |= {key(name) for name in (*columns[:3], *(columns.features or ())) if name}
+    known |= {
+        key(name) for name in (*columns[:3], *columns.earlier, *(columns.features or ())) if name
+    }
     head = table.head
 
     def score(cells: list[str]) -> int:
@@ -104,6 +121,19 @@ def _start(table: Table, columns: Columns) -> None:
             raise ValueError(f"the header has {count} columns called {name!r}; rename them")
 
 
+def _check_comments(table: Table) -> None:
+    """A row whose first cell starts like a comment must not vanish."""
+    header = table.header.line if table.header else 0
+    for line, text in table.comments:
+        if line > header and table.separator != " " and re.match(r".[^\s#%]", text):
+            cells = next(rows(text.encode(), table.separator)).cells
+            if 1 < len(cells) <= table.width <= text.count(table.separator) + 1:
+                raise ValueError(
+                    f"line {line} may be a comment or a node; put its first cell in quotes or, "
+                    f"for a comment, a space after the {text[0]}"
+                )
+
+
 def _usual(names: list[str], flag: str, taken: set[int]) -> int | None:
     keys = [key(name) for name in names]
     for group in _USUAL[flag]:
@@ -121,13 +151,24 @@ def _ends_in_id(name: str) -> bool:
 
 
 def _is_feature(table: Table, column: int) -> bool:
-    if table.names[column] not in _ROW_NUMBER:
-        return True
+    name = table.names[column]
+    if _MASK.fullmatch(key(name)):
+        raise ValueError(
+            f"the column {name!r} looks like part of a split; give the split as one column, "
+            "called split, of train, val and test, or skip this one with --ignore"
+        )
+    if name not in _ROW_NUMBER:
+        return not (name in _RESET_INDEX and _could_be_ids(table, column))
     codes, cells = table.distinct(column)
     if column and any(cells):
         row = int(np.array([bool(cell) for cell in cells])[codes].argmax())
         raise table.error(row, column, "is in a column without a name; name it in the header")
     return False
+
+
+def _could_be_ids(table: Table, column: int) -> bool:
+    values = table.column(column)
+    return values.dtype.kind == "i" and len(np.unique(values)) == len(values)
 
 
 def _read_ids(table: Table, column: int) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """Reads .npz archives: our layout, and that of scipy.sparse.save_npz."""
 
 import io
+import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,11 @@ from numpy.typing import NDArray
 
 from . import arrays
 from .records import Edges, Indices, Nodes, Split
+
+_KNOWN = re.compile(
+    r"edge_(index|weight)|num_nodes|x(_indptr|_indices|_data|_shape)?|y|graph_(ptr|y)"
+    r"|(train|val|test)_(idx|mask)"
+)
 
 
 class Archive(dict[str, NDArray[Any]]):
@@ -53,6 +60,13 @@ def read_edges(archive: Archive) -> Edges:
 
 
 def read_nodes(archive: Archive, count: int) -> Nodes:
+    unused = [name for name in archive.names if not _KNOWN.fullmatch(name)]
+    if unused and "edge_index" in archive.names:
+        warnings.warn(
+            f"the arrays {', '.join(unused)} are not used; features are called x, labels y, and "
+            "the split train_idx, val_idx and test_idx",
+            stacklevel=2,
+        )
     features = None
     if "x" in archive.names:
         features = arrays.reals("x", archive["x"], ndim=2, dtype=np.float32)

@@ -86,7 +86,12 @@ def build(work: Workload, width: int) -> Race:
         return probe.new_ones(edges.shape[1]) if weight is None else weight
 
     def mine() -> Checked:
-        step = partial(Graph.from_edge_index, edges, shape[::-1], weight)
+        def step() -> Graph:
+            graph = Graph.from_edge_index(edges, shape[::-1], weight)
+            # Like SciPy's, this puts the weights in order, which a Graph leaves to its first call.
+            kernels.matrix_for(graph._adjacency, Rule(), False, work.dtype)
+            return graph
+
         return Checked(step, lambda: functional.spmm(step(), probe))
 
     def in_scipy() -> Checked:

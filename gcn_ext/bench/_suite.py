@@ -49,7 +49,17 @@ CASES = {
     **{name: Case(partial(_layers.accelerated, name), (64,)) for name in _layers.ACCELERATED},
 }
 DEFAULT_CASES = ("spmm", "forward", "kernel", "fused", "backward", "layer", "epoch", "build")
-_TAKEN_NAMES = (OURS, "torch.sparse", "embedding_bag", "SciPy", "PyG")
+_PEERS = (
+    "torch.sparse",
+    "torch.sparse COO",
+    "torch.sparse, cached transpose",
+    "embedding_bag",
+    "SciPy",
+    "PyG",
+    "PyG, fastest",
+    "PyG, fastest, sparse features",
+    f"{OURS}, unfused",
+)
 
 
 def run(
@@ -79,7 +89,7 @@ def run(
         progress: called before each race with (done, total, description).
     """
     for name in kernels or ():
-        if name.startswith(_TAKEN_NAMES):
+        if name in (OURS, *_PEERS):
             raise ValueError(f"the contender's name {name!r} is taken; choose another")
     settings = _Settings(cases, widths, dtype, device, threads, isa, peers, seconds, progress)
     sources = [graphs] if isinstance(graphs, (str, Path, Graph)) else graphs
@@ -87,12 +97,18 @@ def run(
     # Every file is read first, so that a bad one costs no time.
     workloads: dict[str, Workload] = {}
     for given, source in named:
-        work = Workload("graph", source) if isinstance(source, Graph) else Workload.open(source)
+        work = _opened(source)
         name = work.name if given is None else given
         while name in workloads:
             name += "'"
         workloads[name] = replace(work, name=name, kernels=dict(kernels or {}))
     return settings.race([partial(workloads.pop, name) for name in workloads])
+
+
+def _opened(source: Source | Workload) -> Workload:
+    if isinstance(source, Workload):  # from the command, which has its own reading flags
+        return source
+    return Workload("graph", source) if isinstance(source, Graph) else Workload.open(source)
 
 
 def scaling(
@@ -148,8 +164,8 @@ class _Settings:
         if not 0 < seconds < math.inf:
             raise ValueError(f"seconds is {seconds}; it must be above 0")
         for peer in peers or ():
-            if not peer.startswith(_TAKEN_NAMES):
-                raise ValueError(f"there is no peer {peer!r}; see docs/benchmarks.md for the names")
+            if peer not in _PEERS:
+                raise ValueError(f"there is no peer {peer!r}; name each of yours from {_PEERS}")
         _require_positive("widths", widths or ())
         _require_positive("threads", threads or (), most=4096)
         self.device = usable_device(device)

@@ -77,6 +77,13 @@ def compare(before: Results, after: Results) -> None:
     )
     if changes:
         print(f"{OURS}: {statistics.geometric_mean(changes):.2f}× over {len(changes)} cells")
+    one, other = (
+        {(*cell, name) for cell, race in r.best().items() for name in race} for r in (before, after)
+    )
+    if one != other:
+        print(
+            f"left out: {len(one - other)} only in the first, {len(other - one)} only in the second"
+        )
     print(f"first:  {_hardware(before)}\nsecond: {_hardware(after)}")
 
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .._graph.graph import Graph
-from .._io.graphs import load_graph
+from .._io.edge_columns import Options
+from .._io.graphs import read_graph
 from ._graphs import KINDS, generate
 from ._race import Unavailable
 
@@ -21,23 +22,28 @@ class Workload:
     name: str
     graph: Graph
     dtype: torch.dtype = torch.float32
-    features: Any = None  # a SciPy matrix, for the epoch
+    features: Any = None  # a SciPy matrix or an array, for the epoch
     graph_ptr: Any = None  # the node ranges of a batch of small graphs
     kernels: dict[str, Any] = field(default_factory=dict)  # the user's contenders
 
     @staticmethod
-    def open(source: str | Path) -> "Workload":
+    def open(
+        source: str | Path, options: Options | None = None, symmetrize: bool = False
+    ) -> "Workload":
         """From a file, or from the name of a generated graph."""
         path = Path(source)
         if source in KINDS and not path.exists():
             return Workload(str(source), generate(str(source)))
-        workload = Workload(path.name.removesuffix(".npz"), load_graph(path))
+        graph = read_graph(path, options or Options(None, None), symmetrize)
+        workload = Workload(path.name.removesuffix(".npz"), graph)
         if path.suffix == ".npz":
             from .._io.datasets import load_nodes
 
             with np.load(path) as arrays:
                 workload.graph_ptr = arrays.get("graph_ptr")
-                workload.features = load_nodes(path).features if "x_data" in arrays else None
+                workload.features = (
+                    load_nodes(path).features if {"x", "x_data"} & {*arrays} else None
+                )
         return workload
 
     @property

@@ -11,13 +11,20 @@ from torch import Tensor
 
 from .._graph.graph import Graph
 from .._io.datasets import NodeData, load_nodes
+from . import _neighbours
 from ._features import Recipe, as_tensor
 from ._loop import require_at_least
+
+REMEMBERED = "id_column", "label_column", "split_column", "weight_column"
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Made by `load_dataset` and `TrainedModel.read`."""
+    """Made by `load_dataset` and `TrainedModel.read`.
+
+    Where a model joins new rows to those that it was trained on, the latter follow the nodes of
+    `ids` in `x`, `graph` and `y`.
+    """
 
     __module__ = "gcn_ext.training"
 
@@ -61,7 +68,7 @@ def load_dataset(
     data = with_split(read(path, edges, symmetrize, **columns), seed)
     if without_test:
         data = without_test_nodes(data)
-    return prepared(data, Recipe.fitted(data, scaling, neighbors, symmetrize))
+    return prepared(data, Recipe.fitted(data, scaling, neighbors, symmetrize), columns)
 
 
 def read(path: Any, edges: Any, symmetrize: bool = False, **columns: Any) -> NodeData:
@@ -71,12 +78,27 @@ def read(path: Any, edges: Any, symmetrize: bool = False, **columns: Any) -> Nod
     return data
 
 
-def prepared(data: NodeData, recipe: Recipe) -> Dataset:
-    features, nobody = recipe.features(data), np.zeros(0, np.int64)
+def prepared(data: NodeData, recipe: Recipe, columns: dict[str, Any]) -> Dataset:
+    """`columns` are the options that `data` was read with."""
+    features, edges, y = recipe.features(data), data.edge_index, torch.tensor(data.labels)
+    named = {key: columns[key] for key in REMEMBERED if columns.get(key) is not None}
+    recipe = replace(recipe, columns=named, weighted=data.edge_weight is not None)
+    if edges is None:
+        if recipe.scaling == "identity":
+            raise ValueError("the table has no features to find neighbours by; give an edge list")
+        if recipe.rows is None or recipe.edges is None:
+            edges = _neighbours.among(features, recipe.neighbors)
+            recipe = replace(recipe, rows=torch.from_numpy(features), edges=edges)
+        else:
+            known = recipe.rows.numpy()
+            edges = _neighbours.beside(features, known, recipe.edges, recipe.neighbors)
+            features = np.concatenate([features, known])
+            y = torch.nn.functional.pad(y, (0, len(known)), value=-1)
+    nobody = np.zeros(0, np.int64)
     train, val, test = (
         torch.tensor(part, dtype=torch.int64) for part in data.split or [nobody] * 3
     )
-    x, graph, y = as_tensor(features), recipe.graph(data, features), torch.tensor(data.labels)
+    x, graph = as_tensor(features), Graph.from_edge_index(edges, len(y), data.edge_weight)
     return Dataset(x, graph, y, train, val, test, data.ids, data.classes, recipe)
 
 

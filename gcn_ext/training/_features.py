@@ -1,7 +1,7 @@
 """Turns a file's raw features into a model's inputs, in the same way for old data and new."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._extras import require
-from .._graph.graph import Graph
 from .._io.records import NodeData
 from .._native import backend_for
 
 SCALINGS = ("auto", "rows", "standard", "none")
-# The search compares all pairs of rows.
-MAX_NEIGHBOUR_ROWS = 500_000
 _SPARSE_BELOW = 0.1
 
 
@@ -31,6 +27,11 @@ class Recipe:
     deviation: Tensor | None
     neighbors: int
     symmetrize: bool
+    columns: dict[str, Any] = field(default_factory=dict)  # those that the user named
+    weighted: bool = False
+    # Of a table without edges: its scaled rows and their graph, which new rows are joined to.
+    rows: Tensor | None = None
+    edges: Tensor | None = None
 
     @staticmethod
     def fitted(data: NodeData, scaling: str, neighbors: int, symmetrize: bool) -> "Recipe":
@@ -82,23 +83,6 @@ class Recipe:
         row = (column >= 0).nonzero()[0]
         ones = np.ones(len(row), np.float32)
         return sp.csr_matrix((ones, (row, column[row])), shape=(len(column), self.width))
-
-    def graph(self, data: NodeData, features: Any) -> Graph:
-        nodes = len(data.ids)
-        if data.edge_index is not None:
-            return Graph.from_edge_index(data.edge_index, nodes, data.edge_weight)
-        if self.scaling == "identity":
-            raise ValueError("the table has no features to find neighbours by; give an edge list")
-        if nodes > MAX_NEIGHBOUR_ROWS:
-            raise ValueError(
-                f"the table has {nodes} rows, but the nearest-neighbour search takes at most "
-                f"{MAX_NEIGHBOUR_ROWS}; give an edge list"
-            )
-        links = sp.csr_matrix((nodes, nodes))
-        if count := min(self.neighbors, nodes - 1):
-            search = require("sklearn.neighbors", "a nearest-neighbour graph")
-            links = search.kneighbors_graph(features, count)
-        return Graph.from_edge_index(torch.from_numpy(np.stack((links + links.T).nonzero())), nodes)
 
 
 def as_tensor(features: Any) -> Tensor:

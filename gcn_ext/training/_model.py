@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._extras import require
 from .._nn.gcn import GCN
 from .._output import replacing
-from ._data import Dataset, prepared, read
+from ._data import REMEMBERED, Dataset, prepared, read
 from ._features import Recipe
 from ._loop import evaluating
 
@@ -75,14 +75,26 @@ class TrainedModel(nn.Module):
     def read(
         self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any
     ) -> Dataset:
-        """New data, scaled and joined as in training. `options`: symmetrize, and the columns."""
+        """New data, read, scaled and joined as in training. `options`: symmetrize, the columns."""
         recipe = replace(
             self._recipe, symmetrize=options.pop("symmetrize", self._recipe.symmetrize)
         )
         names = [] if recipe.scaling == "identity" else recipe.names
-        data = prepared(
-            read(path, edges, recipe.symmetrize, feature_names=names, **options), recipe
-        )
+        if edges is not None and options.get("weight_column") is None:
+            options["weight_column"] = recipe.columns.get("weight_column")
+        earlier = [recipe.columns.get(key) for key in REMEMBERED[:3]]
+        raw = read(path, edges, recipe.symmetrize, feature_names=names, earlier=earlier, **options)
+        if raw.edge_index is None and not self.network.hops:
+            raw = replace(raw, edge_index=torch.empty((2, 0), dtype=torch.int64))
+        elif raw.edge_index is None and recipe.rows is None:
+            raise ValueError("the model was trained with edges; give an edge list beside the table")
+        elif self.network.hops and recipe.weighted != (raw.edge_weight is not None):
+            had, has = ("with", "none") if recipe.weighted else ("without", "some")
+            warnings.warn(
+                f"the model was trained {had} edge weights, but these edges have {has}",
+                stacklevel=2,
+            )
+        data = prepared(raw, recipe, options)
         if recipe.scaling == "identity":
             known = set(recipe.names or ())
             if new := [name for name in map(str, data.ids) if name not in known]:
@@ -95,7 +107,8 @@ class TrainedModel(nn.Module):
     def embed(self, data: Dataset) -> Tensor:
         """[nodes, width]"""
         with evaluating(self):
-            return (self.network if self._unsupervised else self.network.embed)(data.x, data.graph)
+            encoder = self.network if self._unsupervised else self.network.embed
+            return encoder(data.x, data.graph)[: len(data.ids)]
 
     def predict(self, data: Dataset) -> Tensor:
         """[nodes, classes] probabilities, in the order of `classes`."""
@@ -104,7 +117,7 @@ class TrainedModel(nn.Module):
                 "the model was trained without two labelled classes; it can only embed"
             )
         with evaluating(self):
-            outputs = self.network(data.x, data.graph)
+            outputs = self.network(data.x, data.graph)[: len(data.ids)]
             return (outputs if self.probe is None else self.probe(outputs)).softmax(1)
 
     def save(self, path: str | Path) -> None:

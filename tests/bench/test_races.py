@@ -128,7 +128,7 @@ def test_generated_graphs(kind):
         {"threads": 2},
         {"isa": "x"},
         {"seconds": 0},
-        {"peers": ["x"]},
+        {"peers": ["PyG,SciPy"]},
     ],
 )
 def test_bad_settings(options):

@@ -58,12 +58,15 @@ def test_a_bad_file(tmp_path, spoil, message):
 
 def test_the_command_on_a_users_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "ring.csv").write_text("from;to\na;b\nb;c\nc;a\n")
+    (tmp_path / "pairs.csv").write_text("ann;bob\ncy;dee\n")
     flags = "--cases forward,build --widths 3 --dtype float64 --seconds 0.001"
-    assert main(f"bench ring.csv {flags} --json r.json --plot r.png".split()) == 0
+    assert main(["bench", "pairs.csv"]) == 1
+    assert "--no-edge-header" in capsys.readouterr().err
+    flags += " --no-edge-header --symmetrize"
+    assert main(f"bench pairs.csv {flags} --json r.json --plot r.png".split()) == 0
     saved = Results.load("r.json")
     assert saved.dtype == "float64"
-    assert {(m.graph, m.nodes, m.edges) for m in saved.measurements} == {("ring.csv", 3, 3)}
+    assert {(m.graph, m.nodes, m.edges) for m in saved.measurements} == {("pairs.csv", 4, 4)}
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
     assert "GFLOP/s" in capsys.readouterr().out
 

@@ -225,3 +225,30 @@ def test_broken_archives(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **GRAPH | arrays)
     with pytest.raises((ValueError, IndexError), match=f"a.npz: .*{message}"):
         load_nodes(tmp_path / "a.npz")
+
+
+def test_rows_that_start_like_comments_do_not_vanish(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("label,id,f\ncat,a,1\n#N/A,b,2\n# dog,c,3\n#checked, twice\n")
+    assert load_nodes(path).labels.tolist() == [0, -1]
+    path.write_text("id,f,label\na,1,cat\n#tag,2,\n")
+    with pytest.raises(ValueError, match="line 3 may be a comment or a node"):
+        load_nodes(path)
+
+
+def test_row_numbers_and_masks_do_not_pass_for_features(tmp_path):
+    def load(name):
+        (tmp_path / "t.csv").write_text(f"{name},f\n" + "".join(f"{i},1\n" for i in range(30)))
+        return load_nodes(tmp_path / "t.csv")
+
+    assert load("index").feature_names == ["f"]
+    with pytest.warns(UserWarning, match="looks like ids"):
+        load("user")
+    with pytest.raises(ValueError, match="part of a split"):
+        load("Train_Mask")
+
+
+def test_arrays_under_other_names_are_pointed_out(tmp_path):
+    np.savez(tmp_path / "a.npz", edge_index=[[0], [1]], features=np.eye(2), idx_train=[0])
+    with pytest.warns(UserWarning, match="features, idx_train are not used"):
+        load_nodes(tmp_path / "a.npz")

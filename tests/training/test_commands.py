@@ -146,6 +146,7 @@ def test_a_failure_while_writing_keeps_the_old_file(command, tmp_path, monkeypat
         ("train old.csv --predictions old.csv", "also an input"),
         ("train --save no/m.pt", "no folder"),
         ("train --plot run.txt", ".png"),
+        ("train --predictions /dev/stdout", "not a regular file"),
         ("train --order 3", "--model chebyshev"),
         ("train --device cuda:99", "cuda:99"),
         ("train --hidden 99999999999", "memory cannot hold"),
@@ -172,3 +173,31 @@ def test_only_whole_models_of_a_known_version_load(command, tmp_path):
 
 def test_citeseer(command, data):
     assert score(command(f"train {data}/graphs/citeseer.npz")) > 68.5
+
+
+def test_a_new_row_is_joined_to_the_training_rows_alone(command):
+    write_town("old")
+    command("train old.csv --epochs 40 --save m.pt --predictions trained.csv")
+    truth = write_town("new", seed=1, labelled=0)
+    command("predict m.pt new.csv --predictions new_all.csv")
+    assert share_right(truth, "new_all.csv") > 0.9
+    mixed = pd.concat([pd.read_csv(name)[:3] for name in ("old.csv", "new.csv")])
+    mixed.to_csv("few.csv", index=False)
+    command("predict m.pt few.csv --predictions p.csv")
+    expected = pd.concat([pd.read_csv(name)[:3] for name in ("trained.csv", "new_all.csv")])
+    pd.testing.assert_frame_equal(pd.read_csv("p.csv"), expected.reset_index(drop=True), atol=2e-4)
+
+
+def test_a_model_remembers_how_its_data_was_read(command, tmp_path):
+    write_town("old")
+    table = pd.read_csv("old.csv").rename(columns={"id": "who", "label": "kind"})
+    table.to_csv("old.csv", index=False)
+    pd.read_csv("links.csv").assign(calls=np.arange(600) % 9).to_csv("calls.csv", index=False)
+    names = "--id-column who --label-column kind --weight-column calls"
+    command(f"train old.csv calls.csv {names} --epochs 5 --save m.pt --predictions p.csv")
+    table.drop(columns="kind").to_csv("new.csv", index=False)
+    assert command("predict m.pt new.csv calls.csv") == (tmp_path / "p.csv").read_text()
+    assert "trained with edges" in command("predict m.pt new.csv", fails=True)
+    assert "'calls'" in command("predict m.pt new.csv links.csv", fails=True)
+    with pytest.warns(UserWarning, match="trained with edge weights"):
+        command("predict m.pt new.csv links.csv --weight-column none")
