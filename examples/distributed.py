@@ -68,10 +68,10 @@ def read(archive: zipfile.ZipFile, name: str, begin: int, end: int, row: int = 0
 
 
 def from_file(path: Path, device: torch.device) -> Share:
-    """The layout is that of docs/files.md, with CSR features, labels and a split."""
+    """The layout is that of docs/files.md, with CSR features and labels."""
     arrays, archive = np.load(path), zipfile.ZipFile(path)
     needed = {"edge_index", "num_nodes", "x_indptr", "x_indices", "x_data", "x_shape", "y"}
-    if missing := sorted((needed | {"train_idx", "test_idx"}) - set(arrays)):
+    if missing := sorted(needed - set(arrays)):
         raise SystemExit(f"{path} lacks {', '.join(missing)}")
     with archive.open("edge_index.npy") as file:
         np.lib.format.read_magic(file)
@@ -102,11 +102,15 @@ def from_file(path: Path, device: torch.device) -> Share:
     y = torch.tensor(read(archive, "y", first, last)).long().to(device)
     classes = torch.cat([y, y.new_zeros(1)]).max() + 1
     dist.all_reduce(classes, dist.ReduceOp.MAX)
-    train, test = (
-        torch.isin(graph.nodes, torch.tensor(arrays[name]).to(device)) & (y >= 0)
-        for name in ("train_idx", "test_idx")
-    )
-    return Share(graph, x.float().to(device), y, train, test, int(classes))
+    if "train_idx" in arrays and "test_idx" in arrays:
+        train, test = (
+            torch.isin(graph.nodes, torch.tensor(arrays[name]).to(device))
+            for name in ("train_idx", "test_idx")
+        )
+    else:
+        say("the file has no train_idx and test_idx, so every tenth node is for training")
+        train, test = graph.nodes % 10 == 0, graph.nodes % 10 != 0
+    return Share(graph, x.float().to(device), y, train & (y >= 0), test & (y >= 0), int(classes))
 
 
 def save(path: Path, state: dict[str, Any]) -> None:
@@ -181,6 +185,12 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("start it with torchrun, as shown by --help")
+    if (
+        os.environ["RANK"] == "0"
+        and arguments.checkpoint
+        and not arguments.checkpoint.parent.is_dir()
+    ):
+        parser.error(f"there is no folder {arguments.checkpoint.parent} for the checkpoint")
 
     device = torch.device("cpu")
     if arguments.cuda:

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch_geometric as pyg
 from helpers import awkward_edges, close, random_edges
+from torch.utils.checkpoint import checkpoint
 
 import gcn_ext
 import gcn_ext.pyg
@@ -292,3 +293,32 @@ def test_gcn_model_drops_inputs(sparse):
     out = model(x.to_sparse() if sparse else x, torch.empty(2, 0, dtype=torch.long))
     assert out.unique().tolist() == pytest.approx([0, 4 / 3])
     assert (out == 0).float().mean().item() == pytest.approx(0.25, abs=0.015)
+
+
+@pytest.mark.parametrize("source", [gcn_ext, gcn_ext.pyg])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
+@pytest.mark.parametrize("width", [4, 16])
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_lazy_layers_first_step_under_checkpointing(source, name, width, loaded):
+    x, edges = torch.randn(300, 8), random_edges(300, 900)
+    ours, theirs = getattr(source, name)(-1, width), getattr(pyg.nn, name)(8, width)
+    if loaded:
+        ours.load_state_dict(theirs.state_dict())
+    checkpoint(ours, x, edges, use_reentrant=False).sin().sum().backward()
+    theirs.load_state_dict(ours.state_dict())
+    theirs(x, edges).sin().sum().backward()
+    for key, parameter in theirs.named_parameters():
+        close(ours.get_parameter(key).grad, parameter.grad)
+
+
+@pytest.mark.parametrize(("name", "lin"), [("GCNConv", "lin"), ("SAGEConv", "lin_l")])
+def test_a_replaced_forward_and_global_hooks_are_run(pair, name, lin):
+    layers = pair(name, 5, 8)
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, inputs, out: out.tanh() if "Linear" in type(module).__name__ else out
+    ):
+        agree(layers, features(23, 5), awkward_edges())
+    for layer in layers:
+        inner = getattr(layer, lin)
+        inner.forward = lambda x, forward=inner.forward: forward(x).sin()
+    agree(layers, features(23, 5), awkward_edges())

@@ -28,6 +28,7 @@ def test_a_first_step_with_learned_weights(real_device, step):
     edges = random_edges(NODES, EDGES, real_device)
     x = torch.randn(NODES, WIDTH, device=real_device, requires_grad=True)
     weight = torch.rand(EDGES, device=real_device, requires_grad=True)
+    (x[:9] @ x[:9].T).sum().backward()  # cuBLAS takes a workspace for each thread, once
     assert peak_memory(lambda: STEPS[step](edges, x, weight).sum().backward(), real_device) < LIMIT
 
 

@@ -300,3 +300,26 @@ def test_accelerated_models_copy_pickle_and_compile(tmp_path):
         "import torch; m, x, e = torch.load('layer.pt', weights_only=False); print(m(x, e).shape)"
     )
     assert "[23, 3]" in run_python("-c", script, cwd=tmp_path)
+
+
+def test_scripting_leaves_no_stale_cache_in_the_model():
+    layer, x = gcn_ext.pyg.GCNConv(4, 3, cached=True), torch.randn(23, 4)
+    model = nn.Sequential("x, edge_index", [(layer, "x, edge_index -> x")])
+    torch.jit.script(model)
+    for edges in (awkward_edges(), awkward_edges()):
+        close(model(x, edges), layer(x, edges))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", [*NAMES, "GraphConv"])
+def test_a_traced_layer_follows_other_sizes(name):
+    layer, x, edges = accelerate(getattr(nn, name)(4, 3)), torch.randn(23, 4), awkward_edges()
+    close(torch.jit.trace(layer, (x, edges))(x[:9], edges % 9), layer(x[:9], edges % 9))
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv"])
+def test_reversed_bipartite_calls_stay_pygs(name):
+    stock = getattr(nn, name)(4, 3, flow="target_to_source")
+    arguments = (torch.randn(9, 4), None), random_edges((7, 9), 40)
+    ours = accelerate(copy.deepcopy(stock))
+    close(ours(*arguments, size=(9, 7)), stock(*arguments, size=(9, 7)))

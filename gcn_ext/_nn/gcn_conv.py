@@ -13,7 +13,7 @@ from .._graph.part import Part
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, is_matrix, is_sparse, propagate, wants_relu
 from .._ops.rule import Rule
-from .linear import Features, as_features, graph_for, is_bare, make_linear, transform
+from .linear import Features, as_features, graph_for, initialise, is_bare, make_linear, transform
 from .options import Propagating
 
 
@@ -82,13 +82,14 @@ def gcn_forward(
     adjacency = graph_for(x, graph, edge_weight)
     rule = _rule(layer, mean, is_matrix(graph), adjacency.weight is not None)
     out = convolve(adjacency, rule, x, layer.lin, layer.bias, relu)
-    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim)
+    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim).contiguous()
 
 
 def convolve(
     adjacency: Adjacency, rule: Rule, x: Features, lin: Any, bias: Tensor | None, relu: bool
 ) -> Tensor:
     """relu?(M lin(x) + bias), with the aggregate on the narrower side of `lin`."""
+    initialise(lin, x)
     weight = adjacency.weight
     if (
         isinstance(x, Tensor)

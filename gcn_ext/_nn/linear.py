@@ -1,6 +1,7 @@
 """The dense half of a layer, with PyG's initialisation, for dense or sparse features."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import UninitializedParameter
 
 from .._graph.adjacency import Adjacency, reweighted
+from .._graph.modes import in_dynamo
 from .._native.buffers import wrong_rows
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, as_adjacency, is_sparse, node_count, sparse_adjacency
@@ -74,10 +76,26 @@ def make_linear(in_channels: int, out_channels: int, bias: bool, glorot: bool = 
 KNOWN_LINEARS: list[type] = [Linear, nn.Linear]
 
 
+def initialise(module: Any, x: Features) -> None:
+    """Gives a lazy linear its weight before a layer asks `is_bare`.
+
+    The first call then takes the same steps as the second, as activation checkpointing requires.
+    """
+    if in_dynamo() or not module._forward_pre_hooks:
+        return
+    if type(module) is LazyLinear:
+        module._infer_parameters(module, (x,))
+    elif type(module) in KNOWN_LINEARS and "_hook" in module.__dict__:  # PyG's
+        module.initialize_parameters(module, (torch.empty(0, shape_of(x)[-1]),))
+
+
 def is_bare(module: nn.Module) -> bool:
     """Whether calling `module` is only x Wᵀ + b, so that a layer may use W and b in any order."""
     return type(module) in KNOWN_LINEARS and not (
-        module._forward_pre_hooks
+        "forward" in module.__dict__
+        or nn.modules.module._global_forward_pre_hooks
+        or nn.modules.module._global_forward_hooks
+        or module._forward_pre_hooks
         or module._forward_hooks
         or module._backward_pre_hooks
         or module._backward_hooks
@@ -86,6 +104,7 @@ def is_bare(module: nn.Module) -> bool:
 
 def transform(module: nn.Module, x: Features) -> Tensor:
     """`module(x)`, on our kernels if that makes no difference."""
+    initialise(module, x)
     if is_bare(module):
         return linear(x, module.weight, module.bias)  # type: ignore[arg-type]
     if isinstance(x, Adjacency) and not isinstance(module, Linear):

@@ -7,7 +7,7 @@ from .._ops.dense import linear
 from .._ops.inputs import GraphLike, propagate
 from .._ops.rule import Rule
 from .gcn_conv import convolve
-from .linear import Features, graph_for, is_bare, make_linear, transform
+from .linear import Features, graph_for, initialise, is_bare, make_linear, transform
 
 NEIGHBOURS = Rule("symmetric", "none")
 NEIGHBOURS_AND_SELF = Rule("symmetric", "outside")
@@ -43,6 +43,7 @@ class DenseLayer(_Layer):
     """X W + b, whatever the graph."""
 
     def forward(self, x: Features, graph: object, edge_weight: object) -> Tensor:
+        initialise(self.lins[0], x)
         if is_bare(self.lins[0]):
             return linear(x, self.lins[0].weight, self.bias, self.relu)  # type: ignore[arg-type]
         return self._finish(transform(self.lins[0], x))

@@ -11,7 +11,16 @@ from .._graph.part import Part
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, propagate
 from .._ops.rule import Rule
-from .linear import Features, as_features, graph_for, is_bare, make_linear, shape_of, transform
+from .linear import (
+    Features,
+    as_features,
+    graph_for,
+    initialise,
+    is_bare,
+    make_linear,
+    shape_of,
+    transform,
+)
 from .options import Propagating
 
 Size = tuple[int | None, int | None] | None
@@ -85,18 +94,19 @@ def sage_forward(
         out = out + own
     if layer.normalize:
         out = torch.nn.functional.normalize(out, dim=-1)
-    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim)
+    return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim).contiguous()
 
 
 def _neighbours(adjacency: Adjacency, rule: Rule, x: Features, lin: Any) -> Tensor:
     """lin(M x), with the aggregate on the narrower side of `lin`."""
+    initialise(lin, x)
     if isinstance(x, Tensor) and (
         not is_bare(lin) or x.shape[-1] == lin.weight.shape[1] <= lin.weight.shape[0]
     ):
         return transform(lin, propagate(adjacency, rule, x))
     if is_bare(lin):
         return propagate(adjacency, rule, linear(x, lin.weight), lin.bias)
-    # Sparse features, for a lazy or hooked layer: its bias must come after the aggregate.
+    # Sparse features, for a hooked layer: its bias must come after the aggregate.
     h = transform(lin, x)
     return propagate(adjacency, rule, h if lin.bias is None else h - lin.bias, lin.bias)
 

@@ -22,6 +22,7 @@ from ._ranks import Ranks
 from ._shard import Shard, Values
 
 _MAX_RULES = 16
+_last_serial = 0
 
 
 class DistributedGraph(Part):
@@ -36,6 +37,7 @@ class DistributedGraph(Part):
     num_nodes: int  # these two of the whole graph
     num_edges: int
     _ranks: Ranks
+    _serial: int  # the same on every rank, and on none that of another graph
     _shard: Shard
     _kept: dict[tuple[Rule, torch.dtype], Values]
     _guarded = False
@@ -73,12 +75,14 @@ class DistributedGraph(Part):
         with ranks.together():  # before anything of that size is allocated
             memory = backend_for(edges.device).memory(edges.device)
             check_size(num_nodes // ranks.size, self.num_edges // ranks.size, edges.device, memory)
-        ownership = (
-            Ranges(ranks, edges[1], num_nodes)
-            if owner is None
-            else Listed(ranks, owner.to(edges.device))
-        )
-        self._shard, self.nodes = Shard(ranks, edges, ownership), ownership.nodes
+        with torch.inference_mode(False):  # autograd saves these indices
+            ownership = (
+                Ranges(ranks, edges[1], num_nodes)
+                if owner is None
+                else Listed(ranks, owner.to(edges.device))
+            )
+            self._shard, self.nodes = Shard(ranks, edges, ownership), ownership.nodes
+        self._serial = _next_serial(ranks)
         self._adjacency_sizes = len(self.nodes), edges.shape[1]
         return self
 
@@ -114,7 +118,7 @@ class DistributedGraph(Part):
         fixed = weight is self._weight and not is_learned(weight)
         weights = "the graph's weights" if fixed else _describe("edge_weight", weight)
         columns = _describe(f"{x.shape[1]} columns", x)
-        self._ranks.agree(f"{self._features}, {columns}, {weights}, {rule}")
+        self._ranks.agree(f"graph {self._serial}, {self._features}, {columns}, {weights}, {rule}")
 
         key = rule, sum_type(x.dtype)
         values = self._kept.get(key) if fixed else None
@@ -125,7 +129,8 @@ class DistributedGraph(Part):
                     b if b.weight is None else with_own_weight(b, b.weight) for b in values[:2]
                 )
                 values = self._kept[key] = Values(*blocks, values.diagonal)  # type: ignore[call-arg, arg-type]
-        return self._shard.product(values, x, rule.reverse, bias, relu)
+        # A row has two partial sums, so 16-bit features are widened, and rounded after both.
+        return self._shard.product(values, x.to(key[1]), rule.reverse, bias, relu).to(x.dtype)
 
     def _values(self, rule: Rule, dtype: torch.dtype, weight: Tensor | None) -> Values:
         shard = self._shard
@@ -156,6 +161,12 @@ class DistributedGraph(Part):
             scales = rows, ones.squeeze(1) if columns is None else columns
             weight = times(weight, shard.edge_products(*(scales[::-1] if rule.reverse else scales)))
         return shard.values(weight, diagonal)
+
+
+def _next_serial(ranks: Ranks) -> int:
+    global _last_serial
+    _last_serial = max(ranks.gather(_last_serial)) + 1
+    return _last_serial
 
 
 def _describe(name: str, tensor: Tensor | None) -> str:

@@ -11,6 +11,7 @@ def mean_loss(losses: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
     """The mean of every rank's `losses`, of which a rank may have none. Collective.
 
     Its gradient is scaled by the number of ranks, because DistributedDataParallel divides by it.
+    A tensor outside that wrapper, such as a rank's own edge weights, keeps the factor.
     """
     ranks = Ranks(group)
     with ranks.together():

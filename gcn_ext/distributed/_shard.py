@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from .._graph.adjacency import Adjacency
 from .._graph.checks import check_counts
@@ -134,8 +133,9 @@ class _Product(Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # once_differentiable would let some cases pass unnoticed
+            raise RuntimeError("a DistributedGraph has no second derivatives; drop create_graph")
         (x, halo, out), shard, needs = ctx.saved_tensors, ctx.shard, ctx.needs_input_grad
         if out is not None:
             grad = autograd.relu_backward(grad, out, 0)

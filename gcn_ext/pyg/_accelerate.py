@@ -114,7 +114,9 @@ def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None
     weight = named.get(product.weight) if product.weight else None
     if not isinstance(x, Tensor) or not x.is_floating_point() or is_sparse(x) or x.dim() < 2:
         return None
-    if layer.node_dim % x.dim() != x.dim() - 2 or (reverse and root is not None and root is not x):
+    if layer.node_dim % x.dim() != x.dim() - 2:
+        return None
+    if reverse and (named.get("size") is not None or (root is not None and root is not x)):
         return None
     if is_sparse(graph):
         if reverse or not (product.takes_matrix and layer.fuse) or graph.dim() != 2:

@@ -46,10 +46,12 @@ def is_watched(layer: Any) -> bool:
     )
 
 
-def needs_pyg(layer: Any, stock: type, graph: Any) -> bool:
+def needs_pyg(layer: Any, stock: type, graph: Any, bipartite: bool = False) -> bool:
     return (
         not isinstance(graph, (Tensor, Graph, Part))  # torch_sparse's, or a tracer's proxy
         or graph.device.type not in ("cpu", "cuda")
+        or torch.jit.is_tracing()  # which would freeze our ops' node count
+        or (bipartite and layer.flow == "target_to_source")  # PyG has its own idea of the sizes
         or not sums_or_averages(layer)
         or is_watched(layer)
         or replaced_step(layer, stock) is not None

@@ -47,7 +47,8 @@ class GCNConv(pyg.GCNConv):  # type: ignore[misc]
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         twin = _scriptable(self, GCNConv)
-        twin._cached_edge_index = twin._cached_adj_t = None
+        # Scripting also puts the twin in the parent module, where PyG's cache could go stale.
+        twin.cached, twin._cached_edge_index, twin._cached_adj_t = False, None, None
         return twin
 
 
@@ -58,7 +59,8 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
 
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
         # propagate_type: (x: OptPairTensor)
-        if needs_pyg(self, pyg.SAGEConv, edge_index):
+        bipartite = isinstance(x, (tuple, list)) or size is not None
+        if needs_pyg(self, pyg.SAGEConv, edge_index, bipartite):
             return super().forward(x, for_pyg(edge_index, None)[0], size)
         return sage_forward(self, x, edge_index, size, is_mean(self))
 

@@ -30,7 +30,8 @@ class Walker:
             row = torch.repeat_interleave(self.csr.rowptr.diff())
             totals = weight.new_zeros(self.csr.rows).index_add_(0, row, weight)
             share = (weight / totals[row]).nan_to_num(0)
-            self.mass = torch.nn.functional.pad(share.cumsum(0), (1, 0))
+            # In integers, because a GPU's sums of floats need not stay level over zeros.
+            self.mass = torch.nn.functional.pad((share * 2**31).ceil().long().cumsum(0), (1, 0))
 
     def __call__(self, starts: Tensor, length: int) -> Tensor:
         if length < 0:
@@ -47,6 +48,8 @@ class Walker:
             place, moves = begin + (draw * (end - begin)).long(), end > begin
         else:
             low, high = self.mass[begin], self.mass[end]
-            place = torch.searchsorted(self.mass, low.lerp(high, draw), right=True) - 1
+            place = (
+                torch.searchsorted(self.mass, low + (draw * (high - low)).long(), right=True) - 1
+            )
             moves = high > low
         return self.csr.col[place.minimum(end - 1)].long().where(moves, nodes)

@@ -19,6 +19,7 @@ ITEMSIZES = {"f": 4, "d": 8, "6__half": 2, "13__nv_bfloat16": 2}
 def cuobjdump(option):
     """Each kernel's part of the listing, by its mangled name."""
     folders = [f"{sysconfig.get_path('platlib')}/nvidia/cu13/bin", *os.get_exec_path()]
+    folders.append(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin")
     environment = os.environ | {"PATH": os.pathsep.join(folders)}
     if not shutil.which("cuobjdump", path=environment["PATH"]):
         (pytest.fail if os.environ.get("GCN_EXT_CUDA") == "1" else pytest.skip)("needs cuobjdump")

@@ -38,6 +38,10 @@ MISTAKES = {
     "sparse features": lambda bad, e, g, x: GCNConv(4, 2)(pick(bad, x.to_sparse(), x), g),
     "without a gradient": lambda bad, e, g, x: gcn_aggregate(g, x.requires_grad_(not bad)),
     "degree of -": lambda bad, e, g, x: gcn_aggregate(g, x, torch.ones(e.shape[1]) - 99 * bad),
+    r"has graph \d": lambda bad, e, g, x: gcn_aggregate(pick(bad, make(e, 23), g), x),
+    "no second derivatives": lambda bad, e, g, x: torch.autograd.grad(
+        gcn_aggregate(g, x.requires_grad_()).sum(), x, create_graph=True
+    ),
     "one float for each": lambda bad, e, g, x: mean_loss(pick(bad, x.sum(), x[:, 0])),
     "no rank has any": lambda bad, e, g, x: mean_loss(x[:0, 0]),
 }

@@ -188,3 +188,29 @@ def subgroup(rank, size):
 
 def test_a_subgroup():
     on_ranks(3, subgroup)
+
+
+def half_hub(rank, size):
+    edges = torch.stack([torch.arange(4000), torch.zeros(4000, dtype=torch.int64)])
+    part = DistributedGraph.from_local_edges(edges[:, rank::2], 4000, owner=edges[0] % 2)
+    out = gcn_ext.spmm(part, torch.full((2000, 1), 40 - 80 * rank, dtype=torch.float16))
+    assert out.dtype == torch.float16
+    assert not out.any()
+
+
+def test_partial_sums_are_not_rounded():
+    on_ranks(2, half_hub)
+
+
+def own_weights(rank, size):
+    edges, x, weight = awkward_edges(), torch.randn(NODES, 3), torch.rand(96, requires_grad=True)
+    with torch.inference_mode():
+        part = DistributedGraph.from_local_edges(edges[:, rank::size], NODES)
+    loss = mean_loss(gcn_ext.gcn_aggregate(part, x[part.nodes], weight[rank::size]).square())
+    expected = reference.gcn_aggregate(edges, x, weight).square().mean()
+    ours, theirs = (torch.autograd.grad(value, weight)[0][rank::size] for value in (loss, expected))
+    close(ours, size * theirs)
+
+
+def test_outside_ddp_gradients_keep_the_factor():
+    on_ranks(3, own_weights)
