@@ -9,6 +9,7 @@ No rank reads all the edges or all the features. Run it again to resume from the
 import argparse
 import math
 import os
+import time
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -200,4 +201,5 @@ if __name__ == "__main__":
         path = arguments.data
         train(from_file(path, device) if path else generated(arguments.nodes, device), arguments)
     finally:
+        time.sleep(0.1)  # torch 2.6 can deadlock if gloo's threads are still freeing tensors
         dist.destroy_process_group()

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
@@ -40,4 +41,5 @@ def _run(folder, rank, size, function, arguments):
         dist.barrier()
         return result
     finally:
+        time.sleep(0.05)  # torch 2.6 can deadlock if gloo's threads are still freeing tensors
         dist.destroy_process_group()
