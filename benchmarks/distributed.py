@@ -8,6 +8,7 @@ checks its rows against the plain result, but only its own part counts as its me
 """
 
 import argparse
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -90,8 +91,9 @@ def race(path: Path, groups: dict[int, Any], width: int, rounds: int) -> list[st
             entries[size] = enter(model, partial(part, size), x, expected)
 
     times: dict[int, list[float]] = {size: [] for size in (0, *groups)}
-    for _ in range(rounds):
-        for size, samples in times.items():
+    for turn in range(rounds):
+        # A step's page faults depend on the one before it, so the order changes.
+        for size, samples in random.Random(turn).sample([*times.items()], len(times)):
             dist.barrier()
             start = time.perf_counter()
             if size in entries:
@@ -102,11 +104,12 @@ def race(path: Path, groups: dict[int, Any], width: int, rounds: int) -> list[st
     mine = {size: (times[size], entry._replace(step=int)) for size, entry in entries.items()}  # type: ignore[arg-type]
     dist.all_gather_object(reports, mine)
     results = {size: [report[size] for report in reports if size in report] for size in times}
-    return [row(path.stem, size, results[size], results[0][0]) for size in times]
+    single = min(statistics.median(results[size][0][0]) for size in (0, 1))
+    return [row(path.stem, size, results[size], single, results[0][0][1]) for size in times]
 
 
-def row(name: str, size: int, ranks: list[Any], alone: Any) -> str:
-    """A step lasts as long as its slowest rank."""
+def row(name: str, size: int, ranks: list[Any], single: float, plain: Entry) -> str:
+    """A step lasts as long as its slowest rank. `single` is the faster lone process's time."""
     samples, entries = zip(*ranks, strict=True)
     low, median, high = statistics.quantiles(map(max, zip(*samples, strict=True)))
 
@@ -114,9 +117,9 @@ def row(name: str, size: int, ranks: list[Any], alone: Any) -> str:
         return " ".join(f"{getattr(entry, field) / unit:.{digits}f}" for entry in entries)
 
     cells = [name, str(size or "plain Graph"), f"{median * 1e3:.1f} ± {(high - low) * 500:.1f}"]
-    cells += [f"{statistics.median(alone[0]) / median:.2f}×", each("nodes", 1e3)]
+    cells += [f"{single / median:.2f}×", each("nodes", 1e3)]
     cells += [each("build_bytes", 1e6), each("step_bytes", 1e6)]
-    cells += [f"{max(entry.step_bytes for entry in entries) / alone[1].step_bytes:.0%}"]
+    cells += [f"{max(entry.step_bytes for entry in entries) / plain.step_bytes:.0%}"]
     return f"| {' | '.join([*cells, each('sent_bytes', 1e6, 2)])} |"
 
 
