@@ -12,6 +12,13 @@ def sum_type(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype == torch.float64 else torch.float32
 
 
+def promoted(dtype: torch.dtype, other: torch.dtype) -> torch.dtype:
+    """torch.promote_types for a float `dtype`. torch 2.6 exports that as a node it cannot load."""
+    if dtype == other or not other.is_floating_point:
+        return dtype
+    return torch.float64 if torch.float64 in (dtype, other) else torch.float32
+
+
 def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
     if tensor.device != device:
         raise ValueError(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .._graph.adjacency import Adjacency
 from .._graph.modes import in_autocast, in_dynamo
 from .._graph.part import Part
+from .._native.buffers import promoted
 from .._ops.dense import linear
 from .._ops.inputs import GraphLike, is_matrix, is_sparse, propagate, wants_relu
 from .._ops.rule import Rule
@@ -106,7 +107,7 @@ def convolve(
     dtype = h.dtype
     for term in (bias, x if weight is None and rule.normalization != "none" else weight):
         if isinstance(term, Tensor):
-            dtype = torch.promote_types(dtype, term.dtype)
+            dtype = promoted(dtype, term.dtype)
     return propagate(adjacency, rule, h.to(dtype), bias, relu)
 
 

@@ -32,7 +32,8 @@ def aggregate(
     """relu?((M + diag(diagonal)) @ x + bias), where M is the rule's matrix or its transpose."""
     weight = adjacency.weight
     if not is_eager(x, weight, diagonal, bias, adjacency.edges):
-        arguments = (*adjacency[:4], x, diagonal, bias, transposed, relu, *rule)
+        # In torch 2.6, dynamo cannot slice a named tuple.
+        arguments = (*tuple(adjacency)[:4], x, diagonal, bias, transposed, relu, *rule)
         if in_dynamo():
             from . import dynamo
 
@@ -57,8 +58,8 @@ def sddmm(adjacency: Adjacency, a: Tensor, b: Tensor) -> Tensor:
         if in_dynamo():
             from . import dynamo
 
-            return dynamo.sddmm(*adjacency[:3], a, b)
-        return traced_sddmm(*adjacency[:3], a, b)
+            return dynamo.sddmm(*tuple(adjacency)[:3], a, b)
+        return traced_sddmm(*tuple(adjacency)[:3], a, b)
     if wants_gradient(a, b):
         return _EagerSddmm.apply(a, b, resolved(adjacency.with_weight(None), False))
     return kernels.sddmm(adjacency, a, b)
@@ -97,7 +98,7 @@ def _spelled_out(
     columns = adjacency.num_targets if rule.reverse else adjacency.num_sources
     ones = torch.ones((columns, 1), dtype=dtype, device=adjacency.edges.device)
     if adjacency.topology is None:
-        counts = Counts(*library.counts(*adjacency[:3], rule.reverse))
+        counts = Counts(*library.counts(*tuple(adjacency)[:3], rule.reverse))
     else:
         counts = kernels.counts(adjacency.topology, rule.reverse, needs_loops(rule))
     weight, row_scale, col_scale, diagonal = factors(

@@ -4,13 +4,13 @@ import weakref
 from functools import cache
 from typing import Any, TypeVar
 
-import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
 from .._graph.adjacency import reweighted
 from .._graph.modes import in_dynamo
 from .._graph.topology import Topology
+from .._native.buffers import promoted
 from .._nn.sage_conv import bipartite_size
 from .._ops.inputs import as_adjacency, is_sparse, propagate
 from .._ops.rule import Rule
@@ -126,7 +126,7 @@ def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None
         if weight.is_complex() or weight.numel() != graph.shape[-1]:
             return None
         weight = weight.reshape(-1)
-        x = x.to(torch.promote_types(x.dtype, weight.dtype))
+        x = x.to(promoted(x.dtype, weight.dtype))
 
     sizes = bipartite_size(x, root, graph, named.get("size"))
     adjacency = reweighted(as_adjacency(graph, *sizes, x.shape), weight)
