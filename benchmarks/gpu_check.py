@@ -20,8 +20,7 @@ import standard
 
 from gcn_ext import bench
 from gcn_ext._info import describe
-from gcn_ext._native import usable_device
-from gcn_ext._output import check_outputs, replacing
+from gcn_ext._output import replacing
 from gcn_ext.bench._results import OURS
 from gcn_ext.bench._tables import show_summary
 
@@ -79,17 +78,7 @@ def save(path: str, results: bench.Results, checks: list[dict[str, Any]]) -> Non
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", default=standard.graphs())
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--json", required=True)
-    arguments = parser.parse_args()
-    try:
-        device = usable_device(arguments.device)
-        check_outputs([arguments.json], None, arguments.graphs)
-    except (ValueError, OSError) as error:
-        parser.error(str(error))
-
+    arguments, device = standard.gpu_arguments(argparse.ArgumentParser(description=__doc__))
     planned = commands(device.type == "cuda")
     with ThreadPoolExecutor(len(planned)) as pool:
         checks = list(pool.map(check, planned, planned.values()))

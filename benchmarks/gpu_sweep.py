@@ -15,11 +15,9 @@ from torch import Tensor
 
 from gcn_ext import Graph, bench
 from gcn_ext._info import describe
-from gcn_ext._native import backend_for, policy, usable_device
-from gcn_ext._ops.kernels import matrix_for
-from gcn_ext._ops.rule import Rule
-from gcn_ext._output import check_outputs
+from gcn_ext._native import backend_for, policy
 from gcn_ext.bench import _meters, _suite
+from gcn_ext.bench._products import kernel_matrix
 from gcn_ext.bench._race import Checked, Entrant, Race, ours
 from gcn_ext.bench._workload import Workload, as_array
 
@@ -27,8 +25,7 @@ from gcn_ext.bench._workload import Workload, as_array
 def entry(work: Workload, x: Tensor, out: Tensor, choose: policy.Policy) -> Checked:
     with policy.override(choose):  # a Graph of its own, because the plan follows the chunk length
         graph = Graph.from_edge_index(work.graph.edge_index, work.graph.num_nodes, work.weights())
-        rule = Rule("symmetric", "add") if work.is_gcn else Rule()
-        backend, matrix = matrix_for(graph._adjacency, rule, False, x.dtype)
+        backend, matrix = kernel_matrix(work, graph)
 
     def launch() -> None:
         with policy.override(choose):
@@ -84,16 +81,8 @@ def _name(launch: policy.Launch) -> str:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", default=standard.graphs())
-    parser.add_argument("--device", default="cuda")
     parser.add_argument("--widths", nargs="+", type=int, default=_suite.CASES["kernel"].widths)
-    parser.add_argument("--json", required=True)
-    arguments = parser.parse_args(argv)
-    try:
-        device = usable_device(arguments.device)
-        check_outputs([arguments.json], None, arguments.graphs)
-    except (ValueError, OSError) as error:
-        parser.error(str(error))
+    arguments, device = standard.gpu_arguments(parser, argv)
     if not backend_for(device).asynchronous:
         parser.error(f"{device} has no launch policy; use a GPU")
     if device.type == "cuda":

@@ -39,4 +39,4 @@ class Part:
         raise NotImplementedError
 
     def _guard(self, x: Any, call: Callable[[], Result]) -> Result:
-        return call()
+        raise NotImplementedError

@@ -53,9 +53,18 @@ def gcn_aggregate(
         loop_weight: the weight of an added loop.
     """
     if isinstance(graph, Part) and not graph._guarded:
-        options = {"bias": bias, "activation": activation, "normalization": normalization}
-        call = partial(gcn_aggregate, self_loops=self_loops, loop_weight=loop_weight, **options)  # type: ignore[arg-type]
-        return graph._guard(x, partial(call, graph, x, edge_weight))
+        call = partial(
+            gcn_aggregate,
+            graph,
+            x,
+            edge_weight,
+            bias=bias,
+            activation=activation,
+            normalization=normalization,
+            self_loops=self_loops,
+            loop_weight=loop_weight,
+        )
+        return graph._guard(x, call)
     if isinstance(loop_weight, Tensor):
         raise TypeError("loop_weight is a tensor; pass a number, or learn loops as edges")
     if bias is not None and not isinstance(bias, Tensor):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._graph.graph import Graph
+from .._native import Backend, Matrix
 from .._ops import functional, kernels
 from .._ops.rule import Rule
 from . import _peers
@@ -34,8 +35,7 @@ def kernel(work: Workload, width: int) -> Race:
     x, out = work.random(matrix.shape[1], width), work.random(matrix.shape[0], width)
 
     def mine() -> Step:
-        rule = Rule("symmetric", "add") if work.is_gcn else Rule()
-        backend, factors = kernels.matrix_for(work.graph._adjacency, rule, False, x.dtype)
+        backend, factors = kernel_matrix(work, work.graph)
         return partial(backend.aggregate_into, factors, x, None, False, out)
 
     def theirs() -> Step:
@@ -43,6 +43,12 @@ def kernel(work: Workload, width: int) -> Race:
 
     entrants = [ours(mine), Entrant("torch.sparse", "addmm", theirs)]
     return _race(entrants, lambda: [matrix @ as_array(x)], matrix, x)
+
+
+def kernel_matrix(work: Workload, graph: Graph) -> tuple[Backend, Matrix]:
+    """`work.normalised` as the kernel takes it, from the workload's graph or a copy of it."""
+    rule = Rule("symmetric", "add") if work.is_gcn else Rule()
+    return kernels.matrix_for(graph._adjacency, rule, False, work.dtype)
 
 
 def fused(work: Workload, width: int) -> Race:

@@ -37,6 +37,9 @@ class Measurement:
     error: float | None = None  # against float64, relative to the largest value
 
 
+_FIELD_TYPES = get_type_hints(Measurement)
+
+
 class Cell(NamedTuple):
     case: str
     graph: str
@@ -122,7 +125,7 @@ class Results:
 
 
 def _checked(record: Measurement) -> Measurement:
-    for name, kind in get_type_hints(Measurement).items():
+    for name, kind in _FIELD_TYPES.items():
         value = getattr(record, name)
         whole = isinstance(value, int) and isinstance(0.0, kind)  # some tools write 2.0 as 2
         in_range = not isinstance(value, (int, float)) or 0 <= value < math.inf
