@@ -16,9 +16,10 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES = Path(__file__).resolve().parent / "csrc"
 ISA_FLAGS = {
-    "isa_avx2": ["-mavx2", "-mfma"],
-    "isa_avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512vl"],
+    "isa_avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "isa_avx512": ["-mfma", "-mf16c", "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
 }
+CUDA_ARCHS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]  # Turing to Blackwell
 # Apple's compiler ships no OpenMP, so there the kernels use one thread.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 
@@ -36,9 +37,11 @@ def find_nvcc() -> str | None:
     return nvcc
 
 
-def cuda_targets() -> list[str]:
+def cuda_targets(nvcc: str) -> list[str]:
     """Machine code for each architecture, and PTX for the newest so that later cards run too."""
-    text = os.environ.get("GCN_EXT_CUDA_ARCHS") or "75 80 90"
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    usual = " ".join(name for name in CUDA_ARCHS if name in known)
+    text = os.environ.get("GCN_EXT_CUDA_ARCHS") or usual
     names = re.findall(r"[^\s,;]+", re.sub(r"\.|sm_|\+PTX", "", text))
     if not names or not all(name.isdigit() for name in names):
         raise SystemExit(f"GCN_EXT_CUDA_ARCHS is {text!r}; write it like '80 90' or '8.0;9.0'")
@@ -60,10 +63,16 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
 
     commands = {}
     if nvcc := find_nvcc():
-        targets = cuda_targets()
+        targets = cuda_targets(nvcc)
         driver = [nvcc, "-ccbin", cxx[-1]] if "CXX" in os.environ else [nvcc]
         driver += [f"-gencode=arch=compute_{name.split('_')[1]},code={name}" for name in targets]
-        device = [*driver, *common, "-lineinfo", "-Xcompiler=-fPIC,-fvisibility=hidden"]
+        device = [
+            *driver,
+            *common,
+            "-lineinfo",
+            "-Xfatbin=-compress-all",
+            "-Xcompiler=-fPIC,-fvisibility=hidden",
+        ]
         commands.update(dict.fromkeys(sorted(SOURCES.glob("cuda/*.cu")), device))
         module.append(f'-DGCN_EXT_WITH_CUDA="{" ".join(targets)}"')
         # A private, static runtime lets the module load beside any torch, and without a driver.

@@ -5,7 +5,7 @@
 
 import argparse
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -17,57 +17,45 @@ from gcn_ext import Graph, bench
 from gcn_ext._info import describe
 from gcn_ext._native import backend_for, policy
 from gcn_ext.bench import _meters, _suite
-from gcn_ext.bench._products import kernel_matrix
-from gcn_ext.bench._race import Checked, Entrant, Race, ours
+from gcn_ext.bench._products import kernel_matrix, kernel_step
+from gcn_ext.bench._race import Entrant, Race, Step, ours
 from gcn_ext.bench._workload import Workload, as_array
 
 
-def entry(work: Workload, x: Tensor, out: Tensor, choose: policy.Policy) -> Checked:
+def entry(work: Workload, x: Tensor, choose: policy.Policy) -> Step:
     with policy.override(choose):  # a Graph of its own, because the plan follows the chunk length
         graph = Graph.from_edge_index(work.graph.edge_index, work.graph.num_nodes, work.weights())
-        backend, matrix = kernel_matrix(work, graph)
-
-    def launch() -> None:
-        with policy.override(choose):
-            backend.aggregate_into(matrix, x, None, False, out)
-
-    step = replayed(launch) if x.is_cuda else launch
-
-    def result() -> Tensor:
-        out.fill_(torch.nan)
-        step()
-        return out
-
-    return Checked(step, result)
+        step = kernel_step(kernel_matrix(work, graph), x, work.matrix.shape[0])
+    return policy.override(choose)(step)
 
 
-def replayed(launch: Callable[[], None]) -> Callable[[], None]:
-    """Python's share of a call would hide the differences on small graphs."""
-    launch()
-    captured = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(captured):
-        launch()
-    return lambda buffers=launch: captured.replay()  # type: ignore[misc]
+def others(usual: policy.Launch) -> Iterator[policy.Launch]:
+    """Every shape near the policy's, and the policy's own with each of the other choices turned."""
+    widths = {min(max(usual.lanes * quarters // 4, 1), 32) for quarters in (1, 2, 4, 8)}
+    for lanes, unroll, shuffle in itertools.product(sorted(widths), (4, 8), (False, True)):
+        if lanes >= unroll or not shuffle:
+            yield usual._replace(lanes=lanes, unroll=unroll, shuffle=shuffle)
+    for chunk in (usual.chunk // 4, usual.chunk // 2, 2 * usual.chunk, 4 * usual.chunk):
+        yield usual._replace(chunk=chunk)
+    for choice in ("early", "by_length", "stream"):
+        yield usual._replace(**{choice: not getattr(usual, choice)})
 
 
 def race(work: Workload, width: int) -> Race:
-    rows, columns = work.matrix.shape
-    x, out, chosen = work.random(columns, width), work.random(rows, width), []
+    x, chosen = work.random(work.matrix.shape[1], width), []
 
     def watched(problem: policy.Problem) -> policy.Launch:
         chosen.append(policy.choose(problem))
         return chosen[-1]
 
-    entry(work, x, out, watched).results()
+    entry(work, x, watched)()
     usual = chosen[-1]
-    entrants = [ours(partial(entry, work, x, out, policy.choose))._replace(form=_name(usual))]
-    lanes = {min(max(usual.lanes * quarters // 4, 1), 32) for quarters in (1, 2, 4, 8)}
-    chunks = usual.chunk // 4, usual.chunk, 4 * usual.chunk
-    for shape in itertools.product(sorted(lanes), (4, 8), chunks):
-        if (launch := policy.Launch(usual.vector, *shape)) != usual:
-            prepare = partial(entry, work, x, out, partial(_fixed, launch))
+    entrants = [ours(partial(entry, work, x, policy.choose))._replace(form=_name(usual))]
+    for launch in others(usual):
+        if launch != usual:
+            prepare = partial(entry, work, x, partial(_fixed, launch))
             entrants.append(Entrant("sweep", _name(launch), prepare))
-    return Race(entrants, lambda: [work.normalised @ as_array(x)])
+    return Race(entrants, lambda: [work.normalised @ as_array(x)], calls=_meters.REPLAYS)
 
 
 def _fixed(launch: policy.Launch, problem: policy.Problem) -> policy.Launch:
@@ -76,7 +64,7 @@ def _fixed(launch: policy.Launch, problem: policy.Problem) -> policy.Launch:
 
 
 def _name(launch: policy.Launch) -> str:
-    return " ".join(f"{name}={value}" for name, value in launch._asdict().items())
+    return " ".join(f"{name}={value:d}" for name, value in launch._asdict().items())
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gcn_ext.bench import _meters, _suite
-from gcn_ext.bench._results import OURS
+from gcn_ext.bench._records import OURS
 from gcn_ext.bench._workload import Workload
 
 FORMS = [(OURS, "")]

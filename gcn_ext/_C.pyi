@@ -1,6 +1,98 @@
-# Built from csrc/python, which gives the functions' arguments.
-from typing import Any
+# Built from csrc/python. Kernels, CpuKernels and CudaKernels describe its submodules.
+from typing import Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+class Csr:
+    rows: int
+    columns: int
+    rowptr: Tensor
+    col: Tensor
+    order: Tensor | None  # each entry's place among the edges; None if that is its own
+    plan: object
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        rowptr: Tensor,
+        col: Tensor,
+        order: Tensor | None,
+        plan: object,
+        /,
+    ) -> None: ...
+
+class EdgeList:
+    def __init__(self, index: Tensor, sources: int, targets: int, plan: object, /) -> None: ...
+
+class Matrix:
+    def __init__(
+        self,
+        csr: Csr,
+        dtype: torch.dtype,
+        value: Tensor | None,
+        in_csr_order: bool,
+        diagonal: Tensor | None,
+    ) -> None: ...
+    def multiply(
+        self,
+        x: Tensor,
+        diagonal: Tensor | None,
+        bias: Tensor | None,
+        relu: bool,
+        out: Tensor | None,
+        /,
+    ) -> Tensor: ...
+
+_Csr: TypeAlias = Csr
+_EdgeList: TypeAlias = EdgeList
+_Matrix: TypeAlias = Matrix
+
+class Kernels(Protocol):
+    Csr: type[_Csr]
+    EdgeList: type[_EdgeList]
+    Matrix: type[_Matrix]
+    def sddmm(self, edges: _EdgeList, a: Tensor, b: Tensor, /) -> Tensor: ...
+
+class CpuKernels(Kernels, Protocol):
+    def supported_isas(self) -> list[str]: ...
+    def active_isa(self) -> str: ...
+    def activate_isa(self, name: str, /) -> None: ...
+    def survey(
+        self, source: Tensor, target: Tensor, sources: int, targets: int, /
+    ) -> tuple[Tensor, bool, bool, bool, int]: ...
+    def same_indices(self, indices: Tensor, owned: Tensor, /) -> bool: ...
+    def compress(
+        self, row: Tensor, col: Tensor, rows: int, is_sorted: bool, /
+    ) -> tuple[Tensor, Tensor, Tensor | None]: ...
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, /) -> Tensor: ...
+    def linear_gradients(
+        self, grad: Tensor, x: Tensor, with_bias: bool, /
+    ) -> tuple[Tensor, Tensor]: ...
+
+class CudaKernels(Kernels, Protocol):
+    architectures: str
+    runtime_version: int
+    status_words: int
+    def driver_version(self) -> int: ...
+    def survey(
+        self,
+        card: object,
+        source: Tensor,
+        target: Tensor,
+        sources: int,
+        targets: int,
+        like: Tensor | None,
+        chunk: int,
+        tallies: Tensor,
+        /,
+    ) -> Tensor: ...
+    def plan(
+        self, card: object, rowptr: Tensor, chunk: int, segments: int, hubs: int, /
+    ) -> tuple[Tensor, Tensor, Tensor]: ...
+
+def route(tensors: tuple[object, ...], /) -> int: ...
 
 compiler: str
-cpu: Any
-cuda: Any
+cpu: CpuKernels
+cuda: CudaKernels | None

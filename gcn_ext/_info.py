@@ -9,12 +9,14 @@ from pathlib import Path
 import torch
 
 from . import _C
+from ._native.card import cuda_name, driver_needed
 from ._version import __version__
 
 
 def describe() -> dict[str, str]:
     cards = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
     cuda = _C.cuda
+    driver = cuda.driver_version() if cuda else 0
     return {
         "gcn-ext": __version__,
         "CPU": f"{_processor()}, {os.cpu_count()} logical cores",
@@ -22,9 +24,9 @@ def describe() -> dict[str, str]:
         "supported sets": " ".join(_C.cpu.supported_isas()),
         "threads": str(torch.get_num_threads()),
         "CUDA architectures": cuda.architectures if cuda else "none (built without CUDA)",
-        "CUDA runtime": f"{cuda.runtime_version // 1000}.{cuda.runtime_version % 1000 // 10}"
-        if cuda
-        else "none",
+        "CUDA runtime": cuda_name(cuda.runtime_version) if cuda else "none",
+        "driver needed": driver_needed(cuda.runtime_version) if cuda else "none",
+        "driver found": f"runs CUDA {cuda_name(driver)}" if driver else "none",
         "GPUs": ", ".join(cards) or "none",
         "compiler": _C.compiler,
         "system": f"{platform.system()} {platform.machine()}",

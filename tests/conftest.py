@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from gcn_ext import _C, _native
+from gcn_ext._ops import dispatch
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -60,6 +61,17 @@ def kernel_device(request, monkeypatch):
         _C.cpu.activate_isa(request.param)
     yield _use(request.param, monkeypatch)
     _C.cpu.activate_isa(previous)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The name of each op whose kernel runs."""
+    found = []
+    for name, op in dispatch.OPS.items():
+        monkeypatch.setattr(
+            op, "run", lambda *given, name=name, run=op.run: found.append(name) or run(*given)
+        )
+    return found
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -66,6 +67,39 @@ def same_function(ours, theirs, *inputs):
 def reads_are_free(device):
     """False on a GPU and its emulation, which skip the checks that would make a call wait."""
     return not _native.backend_for(device).asynchronous
+
+
+def torch_ops(action):
+    """The names of the ops that `action` calls, each with those of the ops inside it."""
+
+    def names(event):
+        return [
+            event.name.removeprefix("aten::"),
+            *(n for e in event.cpu_children for n in names(e)),
+        ]
+
+    def outermost(events):
+        for event in events:
+            if event.name.startswith("aten::"):
+                yield names(event)
+            else:
+                yield from outermost(event.cpu_children)
+
+    with torch.autograd.profiler.profile() as profile:
+        action()
+    return list(outermost(e for e in profile.function_events if e.cpu_parent is None))
+
+
+_READS = {"_local_scalar_dense", "nonzero", "equal", "bincount", "repeat_interleave"}
+_READS |= {"masked_select", "_unique2", "unique_dim"}
+
+
+def waits(action):
+    """How often `action` would wait for a GPU. On the CPU, tolist() runs no op."""
+    read, tolist = [], torch.Tensor.tolist
+    with mock.patch.object(torch.Tensor, "tolist", lambda x: read.append(1) or tolist(x)):
+        ops = torch_ops(action)
+    return len(read) + sum(bool(_READS & set(op)) for op in ops)
 
 
 def run_python(*arguments, **options):

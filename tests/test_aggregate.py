@@ -77,6 +77,7 @@ WORKED = [
 
 @pytest.mark.parametrize("module", [gcn_ext, reference])
 @pytest.mark.parametrize(("options", "expected"), WORKED)
+@pytest.mark.sanitized
 def test_worked_example(kernel_device, module, options, expected):
     edges = torch.tensor([[0, 1, 1, 2, 2, 3], [4, 3, 4, 3, 4, 4]], device=kernel_device)
     x = torch.tensor(WORKED_X, dtype=torch.float64, device=kernel_device)
@@ -102,6 +103,7 @@ def test_every_width(kernel_device, dtype):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.sanitized
 def test_every_rule(kernel_device, dtype, weighted):
     edges = awkward_edges(device=kernel_device)
     x = torch.randn(23, 12, dtype=dtype, device=kernel_device)
@@ -113,6 +115,7 @@ def test_every_rule(kernel_device, dtype, weighted):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
 @pytest.mark.parametrize("shape", [(17, 17), (5, 31), (31, 5)])
+@pytest.mark.sanitized
 def test_spmm(kernel_device, shape, reduce):
     edges = random_edges(shape, 60)
     graph = Graph.from_edge_index(edges.to(kernel_device), shape)
@@ -127,6 +130,7 @@ def test_spmm(kernel_device, shape, reduce):
 
 
 @pytest.mark.parametrize("width", [1, 7, 64, 130])
+@pytest.mark.sanitized
 def test_hubs(kernel_device, width):
     edges = hub_edges(50, [5000, 1025, 1024, 257, 256, 33, 32], kernel_device)
     x = torch.randn(50, width, device=kernel_device)
@@ -135,6 +139,7 @@ def test_hubs(kernel_device, width):
 
 
 @pytest.mark.parametrize(("nodes", "width"), [(0, 4), (0, 0), (5, 0), (5, 4), (1, 1)])
+@pytest.mark.sanitized
 def test_no_edges(kernel_device, nodes, width):
     edges = torch.empty((2, 0), dtype=torch.long, device=kernel_device)
     x = torch.randn(nodes, width, device=kernel_device)
@@ -150,6 +155,7 @@ def test_relabelling_permutes_the_output(kernel_device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS + HALVES)
+@pytest.mark.sanitized
 def test_any_strides(kernel_device, dtype):
     edges = awkward_edges(device=kernel_device)
     base = torch.randn(50, 70, device=kernel_device).to(dtype)
@@ -174,6 +180,7 @@ def test_any_strides(kernel_device, dtype):
 
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("width", [3, 6, 12, 40])
+@pytest.mark.sanitized
 def test_halves(kernel_device, dtype, width):
     edges = hub_edges(30, [600], kernel_device)
     x = torch.randn(30, width, device=kernel_device).to(dtype)
@@ -237,6 +244,7 @@ def problems(draw):
     return edges, nodes, draw(st.integers(1, 70)), draw(st.booleans()), options
 
 
+@pytest.mark.sanitized
 @given(problem=problems())
 def test_any_small_graph(kernel_device, problem):
     edges, nodes, width, weighted, options = problem

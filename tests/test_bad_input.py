@@ -41,6 +41,7 @@ def x(device):
 
 @pytest.mark.parametrize("bad", [-1, 3, 2**32, 2**32 + 1, -(2**63), 2**63 - 1])
 @pytest.mark.parametrize("rows", [[0], [1], [0, 1]])
+@pytest.mark.sanitized
 def test_index_out_of_range(call, edges, x, bad, rows):
     broken = edges.clone()
     broken[rows, 1] = bad

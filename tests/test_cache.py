@@ -16,16 +16,16 @@ def builds(monkeypatch):
     """The sizes of the graphs that get built."""
     sizes, original = [], topology.Topology.__init__
 
-    def counting(self, source, *rest):
-        sizes.append(len(source))
-        original(self, source, *rest)
+    def counting(self, survey):
+        sizes.append(survey.index.shape[1])
+        original(self, survey)
 
     monkeypatch.setattr(topology.Topology, "__init__", counting)
     return sizes
 
 
 def alive():
-    return len(topology._topologies)
+    return len(topology._by_address)
 
 
 def test_layers_steps_and_equal_tensors_share_one_graph(device, builds):
@@ -84,10 +84,36 @@ def test_edits_in_place(device, write):
     weight = torch.rand(30, device=device)
     gcn_aggregate(edges, x, weight)
     WRITES[write](weight, torch.rand(30, device=device))
+    if unseen:  # the documented limit, and its way out
+        weight = weight.clone()
     close(gcn_aggregate(edges, x, weight), reference.gcn_aggregate(edges, x, weight))
-    if not unseen:  # the documented limit
+    if not unseen:
         WRITES[write](edges, random_edges(9, 30, device))
         close(gcn_aggregate(edges, x, weight), reference.gcn_aggregate(edges, x, weight))
+
+
+@pytest.mark.parametrize(
+    "form", [torch.clone, lambda e: e.t().contiguous().t(), lambda e: e[:, 3:]]
+)
+def test_a_seen_tensor_can_be_swapped(device, form):
+    edges, other = (form(random_edges(9, 30, device)) for _ in range(2))
+    x = torch.randn(9, 4, device=device)
+    before = [spmm(given, x) for given in (edges, other)]
+    torch.utils.swap_tensors(edges, other)
+    assert torch.equal(spmm(edges, x), before[1])
+    assert torch.equal(spmm(other, x), before[0])
+
+
+def test_slices_of_one_tensor_are_kept_only_while_they_could_be_apart(builds):
+    edges, x = random_edges(9, 1000), torch.randn(9, 4)
+    for _ in range(2):
+        for part in edges.split(50, 1):
+            spmm(part, x)
+    assert len(builds) == 20
+    before = alive()
+    for end in range(500, 600):
+        spmm(edges[:, :end], x)
+    assert alive() <= before
 
 
 def test_one_changed_index_anywhere_is_seen():
@@ -99,6 +125,16 @@ def test_one_changed_index_anywhere_is_seen():
     edges.numpy()[0, 5] += 2**32
     with pytest.raises(IndexError):
         spmm(edges, x)
+
+
+def test_weights_that_may_change_unseen_are_never_kept(device):
+    edges, x = random_edges(9, 30, device), torch.randn(9, 4, device=device)
+    trained = torch.rand(30, device=device, requires_grad=True)
+    with torch.inference_mode():
+        for weight in (trained, torch.rand(30, device=device)):
+            gcn_aggregate(edges, x, weight)
+            weight.data.copy_(torch.rand(30))
+            close(gcn_aggregate(edges, x, weight), reference.gcn_aggregate(edges, x, weight))
 
 
 def test_edit_of_an_inference_tensor():

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcn_ext import _C, Graph, gcn_aggregate, reference, spmm
-from gcn_ext._native import cpu, dense
-from gcn_ext._ops.dense import linear
+from gcn_ext._ops.linear import kernel_takes, linear
 
 every_isa = pytest.mark.parametrize("kernel_device", _C.cpu.supported_isas(), indirect=True)
 
@@ -18,9 +17,7 @@ every_isa = pytest.mark.parametrize("kernel_device", _C.cpu.supported_isas(), in
 @every_isa
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [1, 5, 7, 16])
-def test_grouping_rows_keeps_every_bit(kernel_device, monkeypatch, dtype, width):
-    grouped, group = [], cpu._group_rows
-    monkeypatch.setattr(cpu, "_group_rows", lambda matrix: grouped.append(1) or group(matrix))
+def test_grouping_rows_keeps_every_bit(kernel_device, dtype, width):
     edges, x = hub_edges(1500, [1100, 40]), torch.randn(1500, width, dtype=dtype)
     graph = Graph.from_edge_index(edges, 1500)
 
@@ -31,6 +28,7 @@ def test_grouping_rows_keeps_every_bit(kernel_device, monkeypatch, dtype, width)
         ]
 
     first, *later = (calls() for _ in range(7))
+    grouped = [m for m, _ in graph._edges.weights.unweighted.matrices.values() if m.is_grouped]
     assert len(grouped) == 2
     assert all(all(map(torch.equal, again, first)) for again in later)
     close(first[0], reference.gcn_aggregate(edges, x.double(), bias=x[0], activation="relu"))
@@ -49,10 +47,34 @@ def test_features_and_outputs_beyond_the_caches(kernel_device, width):
     close(out, expected)
 
 
+@every_isa
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("width", [3, 7, 13, 2801])
+def test_features_that_are_read_often_are_copied_in_tiles(kernel_device, dtype, width):
+    # At the last width, x is over four times an L2 of 2 MiB.
+    edges, x = random_edges(1500, 37_000), torch.randn(1500, width + 1).to(dtype)[:, 1:]
+    a = sp.coo_matrix((np.ones(37_000), edges.flip(0).numpy()), shape=(1500, 1500)).tocsr()
+    expected = (torch.from_numpy(a @ x.double().numpy()) + x + x[0]).relu()
+    close(gcn_aggregate(edges, x, bias=x[0], activation="relu", normalization="none"), expected)
+
+
+@every_isa
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 32, 64])
+def test_every_16_bit_number_is_widened_and_rounded_as_in_torch(kernel_device, dtype, width):
+    x = torch.arange(-(2**15), 2**15).short().view(dtype).view(-1, width)
+    loops = torch.arange(len(x)).expand(2, -1)
+    # These land on ties, beside them, among the subnormals and beyond the largest number.
+    for factor in (1.0, 1.5, 1.0009765625, 1.00390625, 0.3, 2.0**-9, 3.0):
+        out = spmm(loops, x, torch.full([len(x)], factor))
+        torch.testing.assert_close(
+            out, (x.float() * factor).to(dtype), rtol=0, atol=0, equal_nan=True
+        )
+
+
 FENCED = """
 import ctypes, mmap, torch
-from gcn_ext import _C, _native
-from gcn_ext._native import dense
+from gcn_ext._C import cpu
 
 def fenced(values, at_end):
     "A copy that touches a page which cannot be read or written."
@@ -64,26 +86,26 @@ def fenced(values, at_end):
     start = page + (size - values.nbytes) * at_end
     return memory[start : start + values.nbytes].view(values.dtype).view(values.shape).copy_(values)
 
-backend = _native.BACKENDS["cpu"]
-for isa in _C.cpu.supported_isas():
-    _C.cpu.activate_isa(isa)
+for isa in cpu.supported_isas():
+    cpu.activate_isa(isa)
     for rows, width in [*((300, width) for width in [*range(1, 20), 33, 101, 257]), (40_000, 7)]:
-        for dtype in (torch.float32, torch.float64):
+        for dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+            sums = torch.promote_types(dtype, torch.float32)
             for at_end in (False, True):
-                def ones(*shape):
+                def ones(*shape, dtype=sums):
                     return fenced(torch.ones(shape, dtype=dtype), at_end)
 
                 index = torch.arange(rows + 1, dtype=torch.int32)
                 pattern = fenced(index, at_end), fenced(index[:-1], at_end)
-                csr = _native.Csr(rows, rows, *pattern, True)
-                matrix = _native.Matrix(csr, dtype, ones(rows), ones(rows), ones(rows))
-                x, edges = ones(rows, width), fenced(index[:-1].repeat(2, 1), at_end)
-                out = backend.aggregate_into(matrix, x, ones(width), True, ones(rows, width))
-                assert (out == 3).all()
-                assert (backend.sddmm(edges, rows, rows, x, x) == width).all()
-                out = dense.transform(x, ones(width, width), ones(width), True)
-                assert (out == width + 1).all()
-                assert (dense.outer(x, x, True)[0] == rows).all()
+                csr = cpu.Csr(rows, rows, *pattern, None, None)
+                matrix = cpu.Matrix(csr, sums, ones(rows), True, ones(rows))
+                x, out = ones(rows, width, dtype=dtype), ones(rows, width, dtype=dtype)
+                assert (matrix.multiply(x, None, ones(width), True, out) == 3).all()
+                edges = cpu.EdgeList(fenced(index[:-1].repeat(2, 1), at_end), rows, rows, None)
+                assert (cpu.sddmm(edges, x, x) == width).all()
+                if dtype == sums:
+                    assert (cpu.linear(x, ones(width, width), ones(width), True) == width + 1).all()
+                    assert (cpu.linear_gradients(x, x, True)[0] == rows).all()
 """
 
 
@@ -105,7 +127,7 @@ def test_dense_product(kernel_device, rows, inner, width, dtype, bias, stride):
     x = torch.randn(rows, stride * inner + 3, dtype=dtype)[:, 3::stride]
     weight = torch.randn(width, inner, dtype=dtype)
     bias = torch.randn(width, dtype=dtype) if bias else None
-    assert dense.suits(x, weight, bias)
+    assert kernel_takes(x, weight, bias)
     same_function(linear, torch.nn.functional.linear, x, weight, bias)
     close(linear(x, weight, bias, True), torch.nn.functional.linear(x, weight, bias).relu())
 
@@ -122,6 +144,6 @@ def test_dense_product_has_the_same_bits_at_any_thread_count(kernel_device, thre
     x, weight, runs = torch.randn(20_011, 37), torch.randn(21, 37), []
     for count in (1, 2, 3, 7):
         threads(count)
-        out = dense.transform(x, weight, None, False)
-        runs.append([out, *dense.outer(out, x, True)])
+        out = _C.cpu.linear(x, weight, None, False)
+        runs.append([out, *_C.cpu.linear_gradients(out, x, True)])
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)

@@ -8,7 +8,7 @@ import warnings
 import pytest
 import torch
 import torch_geometric as pyg
-from helpers import awkward_edges, close, random_edges
+from helpers import awkward_edges, close, hub_edges, random_edges
 from torch.utils.checkpoint import checkpoint
 
 import gcn_ext
@@ -97,6 +97,22 @@ def test_gcn_under_every_option(pair, width):
         # PyG's gradient is wrong for repeated loops.
         edges = edges.unique(dim=1)
         agree(pair("GCNConv", 5, width, **options), x, edges, weights(edges).requires_grad_())
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv"])
+@pytest.mark.parametrize("widths", [(16, 7), (7, 40), (70, 33)])
+def test_a_graph_large_enough_for_every_fast_path(pair, runs, name, widths):
+    # The narrower side is beyond the megabyte at which gathers are prefetched.
+    nodes = (1 << 20) // (8 * min(widths)) + 100
+    edges, x = hub_edges(nodes, [3000, 1025]).repeat(1, 2), features(nodes, widths[0])
+    layers, graph = pair(name, *widths), Graph.from_edge_index(edges, nodes)
+    for _ in range(5):
+        layers[0](x, graph).sum().backward()
+    agree(layers, x, edges, graph=graph)
+    assert {"linear", "linear_gradients"} <= set(runs)
+    matrices = graph._edges.weights.unweighted.matrices.values()
+    assert [matrix.is_grouped for matrix, _ in matrices] == [min(widths) == 7] * 2
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])

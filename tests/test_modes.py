@@ -70,5 +70,10 @@ def test_contexts_that_watch_or_transform(context):
 
 @pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
 def test_private_cuda_functions_exist():
-    for name in ("getCurrentRawStream", "getDevice", "isCurrentStreamCapturing"):
+    for name in (
+        "getCurrentRawStream",
+        "exchangeDevice",
+        "maybeExchangeDevice",
+        "isCurrentStreamCapturing",
+    ):
         assert callable(getattr(torch._C, f"_cuda_{name}"))

@@ -11,21 +11,11 @@ from torch_geometric import nn
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import gcn_ext.pyg
-from gcn_ext import Graph, _native, reference
+from gcn_ext import Graph, reference
 from gcn_ext._graph import topology
 from gcn_ext.pyg import accelerate, report
 
 NAMES = ["GCNConv", "SAGEConv"]
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """One entry for each run of our aggregate kernel."""
-    found, original = [], _native.Backend.aggregate
-    monkeypatch.setattr(
-        _native.Backend, "aggregate", lambda *given: found.append(1) or original(*given)
-    )
-    return found
 
 
 def twins(build):
@@ -58,12 +48,12 @@ def sequential(source, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_sequential_and_loader_batches(name, calls):
+def test_sequential_and_loader_batches(name, runs):
     ours, theirs = twins(lambda source: sequential(source, name))
     graphs = [pyg.data.Data(torch.randn(n, 4), random_edges(n, 20)) for n in range(5, 15)]
     for batch in pyg.loader.DataLoader(graphs, batch_size=4):
         same_step(ours, theirs, batch.x, batch.edge_index)
-    assert calls
+    assert "aggregate" in runs
     assert pyg.utils.get_num_hops(ours) == 2
     assert isinstance(ours[0], getattr(nn, name))
 
@@ -77,7 +67,7 @@ class Two(torch.nn.Module):
         return self.second(self.first(x, edge_index).relu(), edge_index)
 
 
-def test_heterogeneous_graphs(calls):
+def test_heterogeneous_graphs(runs):
     x = {"a": torch.randn(7, 4), "b": torch.randn(9, 5)}
     edges = {
         ("a", "to", "b"): random_edges((7, 9), 30),
@@ -94,10 +84,10 @@ def test_heterogeneous_graphs(calls):
         return nn.HeteroConv(dict(zip(edges, kinds, strict=True)))
 
     for build in (converted, by_hand):
-        calls.clear()
+        runs.clear()
         same_step(*twins(build), x, edges)
         same_step(accelerate(twins(build)[1]), twins(build)[1], x, edges)
-        assert calls
+        assert "aggregate" in runs
 
 
 @pytest.mark.parametrize(
@@ -107,7 +97,7 @@ def test_heterogeneous_graphs(calls):
         lambda source: Two(nn.SGConv(4, 6), nn.GraphConv(6, 3)),
     ],
 )
-def test_explainer(build, calls):
+def test_explainer(build, runs):
     x, edges, masks = torch.randn(23, 4), awkward_edges(), []
     ours, theirs = twins(build)
     for model in (accelerate(ours), theirs):
@@ -116,9 +106,9 @@ def test_explainer(build, calls):
         explainer = Explainer(model, GNNExplainer(epochs=3), "model", config, "object", "object")
         masks.append(explainer(x, edges, index=3).edge_mask)
     close(*masks)
-    calls.clear()
+    runs.clear()
     ours(x, edges)
-    assert len(calls) >= 2
+    assert runs.count("aggregate") >= 2
 
 
 @pytest.mark.parametrize(
@@ -200,7 +190,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("options", [{}, {"aggr": "mean"}, {"flow": "target_to_source"}])
-def test_accelerate_keeps_values_and_gradients(device, name, options, calls):
+def test_accelerate_keeps_values_and_gradients(device, name, options, runs):
     theirs = LAYERS[name](**options).to(device, torch.float64)
     ours = accelerate(copy.deepcopy(theirs))
     assert report(ours) == {"": "accelerated"}
@@ -209,7 +199,7 @@ def test_accelerate_keeps_values_and_gradients(device, name, options, calls):
     x = torch.randn(23, 4, device=device, dtype=torch.float64, requires_grad=True)
     features = (x, x.detach().cos()) if name == "GCN2Conv" else (x,)
     same_step(ours, theirs, *features, edges)
-    assert calls
+    assert "aggregate" in runs
     same_step(ours, theirs, *features, pyg.EdgeIndex(edges.contiguous(), sparse_size=(23, 23)))
     weight = torch.rand(edges.shape[1]).to(x) + 0.1
     if name not in ("SAGEConv", "GINConv"):

@@ -6,6 +6,7 @@ from gcn_ext import Graph, reference, sddmm
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.sanitized
 def test_widths(kernel_device, dtype):
     edges = random_edges((9, 14), 45)
     graph = Graph.from_edge_index(edges.to(kernel_device), (9, 14))
@@ -17,12 +18,14 @@ def test_widths(kernel_device, dtype):
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 4, 5, 1023, 9001])
+@pytest.mark.sanitized
 def test_edge_counts(kernel_device, count):
     edges = random_edges(30, count, kernel_device)
     x = torch.randn(30, 16, device=kernel_device)
     close(sddmm(edges, x, x), reference.sddmm(edges, x.double(), x.double()))
 
 
+@pytest.mark.sanitized
 def test_unaligned_views(kernel_device):
     edges = random_edges(10, 40, kernel_device)
     base = torch.randn(20, 41, device=kernel_device)

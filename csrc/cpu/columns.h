@@ -14,13 +14,16 @@ class Overlapped {
   GCN_INLINE int64_t offset(int v) const { return v > 0 && v == kVecs - 1 ? last_ : v * kLanes; }
 
  public:
-  using T = Type;
-  using S = Simd<T, kLanes>;
+  using Stored = Type;
+  using S = Simd<SumType<Type>, kLanes>;
   static constexpr int kVecs = kCount;
 
   explicit Overlapped(int64_t span) : last_(span - kLanes) {}
-  GCN_INLINE auto load(const T* row, int v) const { return S::load(row + offset(v)); }
-  GCN_INLINE void store(T* row, int v, typename S::Vec value) const {
+  template <class T>
+  GCN_INLINE auto load(const T* row, int v) const {
+    return S::load(row + offset(v));
+  }
+  GCN_INLINE void store(Stored* row, int v, typename S::Vec value) const {
     S::store(row + offset(v), value);
   }
 };
@@ -33,7 +36,7 @@ class Masked {
   int64_t last_;
 
  public:
-  using T = float;
+  using Stored = float;
   using S = Simd<float, 8>;
   static constexpr int kVecs = 1;
 

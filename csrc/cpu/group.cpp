@@ -10,20 +10,21 @@ namespace gcn::cpu {
 
 void group_rows(const GroupArgs& args, int threads) {
   constexpr int32_t kLongest = 32;  // beyond this, one branch no longer matters
-  const int64_t windows = (int64_t{args.rows} + kGroupWindow - 1) / kGroupWindow;
-  const int64_t count = args.rowptr[args.rows];
+  const Csr& csr = args.csr;
+  const int64_t windows = (int64_t{csr.rows} + kGroupWindow - 1) / kGroupWindow;
+  const int64_t count = csr.entries;
   const auto* value = static_cast<const char*>(args.value);
   auto* new_value = static_cast<char*>(args.new_value);
   prefer_huge_pages(args.new_col, count * 4);
   if (value) prefer_huge_pages(new_value, count * args.value_size);
-  const auto length = [&](int64_t i) { return args.rowptr[i + 1] - args.rowptr[i]; };
+  const auto length = [&](int64_t i) { return csr.rowptr[i + 1] - csr.rowptr[i]; };
 
   args.new_rowptr[0] = 0;
-  const int64_t tasks = threads_for(count + args.rows, 1 << 14, threads);
+  const int64_t tasks = threads_for(count + csr.rows, 1 << 14, threads);
   parallel_ranges(windows, tasks, threads, [&](int64_t, int64_t window, int64_t end) {
     for (; window < end; ++window) {
       const int64_t first = window * kGroupWindow;
-      const int64_t last = std::min<int64_t>(first + kGroupWindow, args.rows);
+      const int64_t last = std::min<int64_t>(first + kGroupWindow, csr.rows);
       int32_t start[kLongest + 2] = {};
       for (int64_t i = first; i < last; ++i) ++start[std::min(length(i), kLongest) + 1];
       for (int32_t n = 0; n < kLongest; ++n) start[n + 1] += start[n];
@@ -31,10 +32,10 @@ void group_rows(const GroupArgs& args, int threads) {
         args.row_id[first + start[std::min(length(i), kLongest)]++] = static_cast<int32_t>(i);
       }
 
-      int64_t to = args.rowptr[first];
+      int64_t to = csr.rowptr[first];
       for (int64_t r = first; r < last; ++r) {
-        const int64_t from = args.rowptr[args.row_id[r]], n = length(args.row_id[r]);
-        std::copy_n(args.col + from, n, args.new_col + to);
+        const int64_t from = csr.rowptr[args.row_id[r]], n = length(args.row_id[r]);
+        std::copy_n(csr.col + from, n, args.new_col + to);
         if (value) {
           std::copy_n(value + from * args.value_size, n * args.value_size,
                       new_value + to * args.value_size);

@@ -10,7 +10,8 @@ constexpr int kMaxEdgesAhead = 32;
 // Rows [first, last) of a CSR, and how to prefetch for them.
 struct RowRange {
   int64_t first, last;
-  const int32_t* row_id;  // as in aggregate()
+  const int32_t* row_id;  // as in spmm()
+  int64_t out_stride;     // args.width may be a tile of the output's columns
   bool far;               // prefetch gathers; kMaxEdgesAhead entries must follow the last row
   int64_t rows_ahead;     // if far and not 0, also prefetch what the row this far ahead streams
 };
@@ -32,7 +33,7 @@ struct Block {
 // Single-threaded kernels over a range of the work.
 struct Kernels {
   const char* name;
-  void (*aggregate)(const AggregateArgs&, const RowRange&);
+  void (*spmm)(const SpmmArgs&, const RowRange&);
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
   void (*multiply)(const Block&);
 };

@@ -1,12 +1,34 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
+#include <memory>
+#include <new>
 
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
 namespace gcn::cpu {
+
+// Vectors that straddle cache lines would take two loads each.
+template <class T>
+auto aligned_array(int64_t count) {
+  constexpr std::align_val_t kLine{64};
+  const auto release = [=](T* data) { ::operator delete(data, kLine); };
+  return std::unique_ptr<T[], decltype(release)>(
+      static_cast<T*>(::operator new(count * sizeof(T), kLine)), release);
+}
+
+// Of one core, or a common size if the system does not say.
+inline int64_t l2_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  return 1 << 20;
+}
 
 // Asks for huge pages under a buffer that is about to be filled. Faulting in a large fresh output
 // 4 KiB at a time costs more than computing it. This is only advice, so failure is ignored.

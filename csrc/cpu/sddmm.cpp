@@ -5,7 +5,7 @@
 
 namespace gcn::cpu {
 
-void sddmm(const SddmmArgs& args, int threads) {
+void run(const SddmmArgs& args, int threads) {
   constexpr int64_t kGrain = 1 << 16;
   const int64_t work = args.edges * std::clamp<int64_t>(args.width, 16, kGrain);
   const auto kernel = active_isa().sddmm;

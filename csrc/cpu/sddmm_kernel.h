@@ -10,9 +10,9 @@ namespace {
 
 // The columns that do not fill a vector go to ever shorter ones.
 template <class T, int kLanes>
-GCN_INLINE T dot(const T* a, const T* b, int64_t width) {
-  using S = Simd<T, kLanes>;
-  T total = 0;
+GCN_INLINE SumType<T> dot(const T* a, const T* b, int64_t width) {
+  using S = Simd<SumType<T>, kLanes>;
+  SumType<T> total = 0;
   int64_t c = 0;
   if (width >= kLanes) {
     typename S::Vec even = {}, odd = {};
@@ -34,22 +34,21 @@ GCN_INLINE T dot(const T* a, const T* b, int64_t width) {
 
 template <class T, int kLanes>
 void sddmm_typed(const SddmmArgs args, int64_t first, int64_t last) {
-  const T* a = static_cast<const T*>(args.a);
-  const T* b = static_cast<const T*>(args.b);
-  T* out = static_cast<T*>(args.out);
+  const T* a = static_cast<const T*>(args.a.data);
+  const T* b = static_cast<const T*>(args.b.data);
+  auto* out = static_cast<SumType<T>*>(args.out);
   for (int64_t e = first; e < last; ++e) {
-    out[e] = dot<T, kLanes>(a + args.target[e] * args.a_stride, b + args.source[e] * args.b_stride,
+    out[e] = dot<T, kLanes>(a + args.target[e] * args.a.stride, b + args.source[e] * args.b.stride,
                             args.width);
   }
 }
 
 template <int kBytes>
 void sddmm_edges(const SddmmArgs& args, int64_t first, int64_t last) {
-  if (args.dtype == Dtype::kFloat32) {
-    sddmm_typed<float, kBytes / 4>(args, first, last);
-  } else {
-    sddmm_typed<double, kBytes / 8>(args, first, last);
-  }
+  with_format(args.dtype, [&](auto* format) {
+    using T = Pointee<decltype(format)>;
+    sddmm_typed<T, kBytes / sizeof(SumType<T>)>(args, first, last);
+  });
 }
 
 }  // namespace

@@ -5,14 +5,7 @@
 // the linker could otherwise pick an AVX-512 copy of a shared function for every caller.
 #pragma once
 
-#include <cstdint>
-
-#ifdef __FMA__
-#include <immintrin.h>
-#endif
-
-#define GCN_INLINE inline __attribute__((always_inline))
-#define GCN_UNROLL _Pragma("GCC unroll 32")
+#include "formats.h"
 
 namespace gcn::cpu {
 namespace {
@@ -26,7 +19,7 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 template <class T, int kLanes>
 struct Simd {
-  typedef T Vec __attribute__((vector_size(sizeof(T) * kLanes)));
+  using Vec = Vector<T, kLanes>;
 
   static GCN_INLINE Vec load(const T* from) {
     Vec v;
@@ -35,6 +28,17 @@ struct Simd {
   }
 
   static GCN_INLINE void store(T* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
+
+  // 16-bit formats are widened as they are read, and rounded as they are written.
+  template <class Format>
+  static GCN_INLINE Vec load(const Format* from) {
+    return Format::template widen<kLanes>(from);
+  }
+
+  template <class Format>
+  static GCN_INLINE void store(Format* to, Vec v) {
+    Format::template round<kLanes>(to, v);
+  }
 
   // Subtracting zero is exact, so this compiles to a bare broadcast.
   static GCN_INLINE Vec splat(T value) { return value - Vec{}; }
@@ -73,6 +77,14 @@ struct Simd<T, 1> {
   using Vec = T;
   static GCN_INLINE T load(const T* from) { return *from; }
   static GCN_INLINE void store(T* to, T v) { *to = v; }
+  template <class Format>
+  static GCN_INLINE T load(const Format* from) {
+    return Format::template widen<1>(from)[0];
+  }
+  template <class Format>
+  static GCN_INLINE void store(Format* to, T v) {
+    Format::template round<1>(to, Vector<T, 1>{v});
+  }
   static GCN_INLINE T splat(T value) { return value; }
   static GCN_INLINE T relu(T v) { return v < 0 ? 0 : v; }
   static GCN_INLINE T sum(T v) { return v; }

@@ -6,42 +6,82 @@
 
 namespace gcn::cuda {
 
-// Chosen by gcn_ext/_native/policy.py.
-struct Launch {
-  int vector;  // elements per load: a power of two, at most 16 bytes
-  int lanes;   // threads that share a row or an edge: a power of two, at most 32
-  int unroll;  // gathers in flight per thread in the aggregate: 4 or 8
+struct Queue {
   int device;
   void* stream;
+};
+
+// Chosen by gcn_ext/_native/policy.py, which explains each field.
+struct Launch {
+  int vector, lanes, unroll;
+  bool shuffle, early, by_length, stream;
 };
 
 // The lane groups that share one segment of a long row.
 constexpr int kTeam = 8;
 
-// Nonzeros [begin, end) of a long row. Their sum goes to row `slot` of the scratch buffer or, if
-// they are the whole row and `slot` is -1, to the output.
-struct Segment {
+// Entries [begin, end) of a row. Their result goes to row `slot` of the scratch buffer or, if they
+// are the whole row and `slot` is -1, to the output. A row of -1 is no work.
+struct alignas(16) Task {
   int32_t row, begin, end, slot;
 };
 
-// A row of several segments, whose sums are in scratch rows [begin, end).
+// A row of several segments, whose results are in scratch rows [begin, end).
 struct Hub {
   int32_t row, begin, end;
 };
 
-// How the rows of more than `chunk` nonzeros are split.
+// A row of more than `chunk` entries is cut into equal segments of at most kTeam chunks.
 struct Plan {
   int32_t chunk;
-  const Segment* segments;
+  const Task* tasks;  // [rows]: the other rows, with nearby ones of equal length together
+  const Task* segments;
   int32_t num_segments;
   const Hub* hubs;
-  int32_t num_hubs;
-  void* scratch;  // [slots, width], in the type of sums
+  int32_t num_hubs, slots;
+  void* scratch;  // [slots, scratch_width], in the type of sums
 };
 
-void aggregate(const AggregateArgs& args, const Plan& plan, const Launch& launch);
-void sddmm(const SddmmArgs& args, const Launch& launch);
+int64_t scratch_width(const SpmmArgs& args, const Launch& launch);
+void run(const SpmmArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+void run(const SddmmArgs& args, const Launch& launch, Queue queue);
 
+struct LongRows {
+  int32_t segments, hubs, slots;
+};
+
+// All that the host has to read about a new graph. The pairs are for targets, then sources.
+struct Status {
+  int32_t out_of_range, differs, loops;
+  int32_t unsorted[2];
+  LongRows long_rows[2];
+};
+
+constexpr int kStatusWords = sizeof(Status) / sizeof(int32_t);
+
+// Zeros, which a survey adds to. Node i's degree is at i + 1, so that their running sum is a
+// rowptr.
+struct Tallies {
+  Status* status;
+  int32_t *in_degrees, *out_degrees;
+};
+
+// `like` is null, or edges to compare with.
+void survey(const SurveyArgs& args, const int32_t* like, int32_t chunk, Tallies to, Queue queue);
+
+// The tables have the sizes that a survey with this `chunk` counted.
+struct PlanArgs {
+  const int32_t* rowptr;
+  int32_t rows, chunk;
+  Task *tasks, *segments;
+  Hub* hubs;
+  LongRows* used;  // zeros; may be null if there are no segments
+};
+
+void plan(const PlanArgs& args, Queue queue);
+
+// As 1000 × major + 10 × minor. The driver's is the newest CUDA that it runs, or 0 without one.
 int runtime_version();
+int driver_version();
 
 }  // namespace gcn::cuda

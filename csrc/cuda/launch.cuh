@@ -11,13 +11,18 @@ namespace gcn::cuda {
 
 constexpr int kBlockThreads = 256;
 constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xffffffffu;
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // clears the error, unless it is one that ends the context
-  throw std::runtime_error(std::string("gcn_ext: CUDA error: ") + cudaGetErrorString(status));
+  const char* advice = status == cudaErrorNoKernelImageForDevice
+                           ? "; rebuild with this card's architecture in GCN_EXT_CUDA_ARCHS"
+                           : "";
+  throw std::runtime_error(std::string("gcn_ext: CUDA error: ") + cudaGetErrorString(status) +
+                           advice);
 }
 
 inline void require(bool holds, const char* what) {
@@ -32,9 +37,9 @@ inline int lane_bits(const Launch& launch) {
 }
 
 template <class T, int kVector>
-void require_aligned(const void* rows, int64_t stride, int64_t width) {
-  require(reinterpret_cast<uintptr_t>(rows) % (sizeof(T) * kVector) == 0 && stride % kVector == 0 &&
-              width % kVector == 0,
+void require_aligned(Rows rows, int64_t width) {
+  require(reinterpret_cast<uintptr_t>(rows.data) % (sizeof(T) * kVector) == 0 &&
+              rows.stride % kVector == 0 && width % kVector == 0,
           "the vector length must divide each row's address and the width");
 }
 
@@ -70,15 +75,13 @@ void with_vector(Dtype dtype, int vector, const Body& body) {
 }
 
 template <class Params>
-void run(void (*kernel)(Params), int64_t blocks_x, int64_t blocks_y, const Launch& launch,
-         const Params& params) {
-  // This thread may have no context yet, as on autograd's threads. The caller restores the device
-  // through torch, which knows not to create a context on one that was never used.
-  check(cudaSetDevice(launch.device));
+void start(void (*kernel)(Params), int64_t blocks_x, int64_t blocks_y, Queue queue,
+           const Params& params) {
+  check(cudaSetDevice(queue.device));  // autograd's threads may have no context yet
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(blocks_x), static_cast<unsigned>(blocks_y));
   config.blockDim = dim3(kBlockThreads);
-  config.stream = static_cast<cudaStream_t>(launch.stream);
+  config.stream = static_cast<cudaStream_t>(queue.stream);
   check(cudaLaunchKernelEx(&config, kernel, params));
 }
 

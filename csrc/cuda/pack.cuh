@@ -8,6 +8,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "../args.h"
+
 namespace gcn::cuda {
 
 template <class T>
@@ -18,6 +20,13 @@ using Word = std::conditional_t<
     kBytes == 16, uint4,
     std::conditional_t<kBytes == 8, uint2,
                        std::conditional_t<kBytes == 4, unsigned int, unsigned short>>>;
+
+// Starts to bring a line into L1, without taking a register.
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* global) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(global)));
+#endif
+}
 
 template <class T, int kVector>
 struct Pack {
@@ -41,18 +50,45 @@ struct Pack {
     return pack;
   }
 
-  __device__ __forceinline__ void store(T* to) const {
+  __device__ __forceinline__ void store(T* to, bool past_cache = false) const {
     T stored[kVector];
 #pragma unroll
     for (int i = 0; i < kVector; ++i) stored[i] = static_cast<T>(v[i]);
     Bits bits;
     memcpy(&bits, stored, sizeof bits);
+    if (past_cache) return __stcs(reinterpret_cast<Bits*>(to), bits);
     *reinterpret_cast<Bits*>(to) = bits;
   }
 
   __device__ __forceinline__ void add_scaled(SumType<T> scale, const Pack& other) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) v[i] += scale * other.v[i];
+  }
+};
+
+// One lane's pack of columns in every row of some features.
+template <class T, int kVector>
+class Column {
+  const char* first_;
+  uint64_t stride_;
+
+ public:
+  __device__ __forceinline__ Column(Rows rows, int64_t column)
+      : first_(reinterpret_cast<const char*>(static_cast<const T*>(rows.data) + column)),
+        stride_(rows.stride * sizeof(T)) {
+#ifdef __CUDA_ARCH__
+    // Left to see where these came from, the compiler works them out again for every gather.
+    asm("" : "+l"(first_), "+l"(stride_));
+#endif
+  }
+
+  // An unsigned row and a stride in bytes make this two instructions.
+  __device__ __forceinline__ const T* operator[](uint32_t row) const {
+    return reinterpret_cast<const T*>(first_ + row * stride_);
+  }
+
+  __device__ __forceinline__ auto load(uint32_t row) const {
+    return Pack<T, kVector>::load((*this)[row]);
   }
 };
 

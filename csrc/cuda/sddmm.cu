@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kBlockThreads) sddmm_kernel(const Params p) {
 #pragma unroll
   for (int e = 0; e < kEdges; ++e) {
     const int64_t edge = first + e < args.edges ? first + e : args.edges - 1;
-    a[e] = static_cast<const T*>(args.a) + __ldg(args.target + edge) * args.a_stride;
-    b[e] = static_cast<const T*>(args.b) + __ldg(args.source + edge) * args.b_stride;
+    a[e] = static_cast<const T*>(args.a.data) + __ldg(args.target + edge) * args.a.stride;
+    b[e] = static_cast<const T*>(args.b.data) + __ldg(args.source + edge) * args.b.stride;
   }
 
   SumType<T> sum[kEdges] = {};
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kBlockThreads) sddmm_kernel(const Params p) {
   // Groups are aligned to their size, so a distance below it stays within one.
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
 #pragma unroll
-    for (int e = 0; e < kEdges; ++e) sum[e] += __shfl_xor_sync(0xffffffffu, sum[e], distance);
+    for (int e = 0; e < kEdges; ++e) sum[e] += __shfl_xor_sync(kWholeWarp, sum[e], distance);
   }
 #pragma unroll
   for (int e = 0; e < kEdges; ++e) {
@@ -62,21 +62,21 @@ __global__ void __launch_bounds__(kBlockThreads) sddmm_kernel(const Params p) {
 }
 
 template <class T, int kVector>
-void launch_sddmm(const SddmmArgs& args, const Launch& launch) {
-  require_aligned<T, kVector>(args.a, args.a_stride, args.width);
-  require_aligned<T, kVector>(args.b, args.b_stride, args.width);
+void launch_sddmm(const SddmmArgs& args, const Launch& launch, Queue queue) {
+  require_aligned<T, kVector>(args.a, args.width);
+  require_aligned<T, kVector>(args.b, args.width);
   const int bits = lane_bits(launch);
   const int64_t blocks = ceil_div(args.edges, (kBlockThreads >> bits) * kEdges);
-  run(sddmm_kernel<T, kVector>, blocks, 1, launch, Params{args, bits});
+  start(sddmm_kernel<T, kVector>, blocks, 1, queue, Params{args, bits});
 }
 
 }  // namespace
 
-void sddmm(const SddmmArgs& args, const Launch& launch) {
+void run(const SddmmArgs& args, const Launch& launch, Queue queue) {
   if (args.edges == 0) return;
   with_vector(args.dtype, launch.vector, [&](auto vector) {
     using V = decltype(vector);
-    launch_sddmm<typename V::Type, V::kVector>(args, launch);
+    launch_sddmm<typename V::Type, V::kVector>(args, launch, queue);
   });
 }
 

@@ -1,13 +1,47 @@
 // gcn_ext._C. It does not link libtorch, so one binary serves every torch version.
-#include "bind_cpu.h"
+#include "../cpu/isa.h"
+#include "cpu_csr.h"
+#include "linear.h"
+#include "modes.h"
+#include "ops.h"
 
 #ifdef GCN_EXT_WITH_CUDA
-#include "bind_cuda.h"
+#include "cuda_csr.h"
 #endif
+
+namespace gcn::python {
+namespace {
+
+void bind_cpu(py::module_ m) {
+  m.def("supported_isas", [] {
+    py::list names;
+    for (int i = 0; cpu::supported_isa(i); ++i) names.append(cpu::supported_isa(i)->name);
+    return names;
+  });
+  m.def("active_isa", [] { return cpu::active_isa().name; });
+  m.def("activate_isa", [](const std::string& name) {
+    for (int i = 0; const cpu::Kernels* kernels = cpu::supported_isa(i); ++i) {
+      if (name == kernels->name) return cpu::activate_isa(*kernels);
+    }
+    throw std::invalid_argument("this CPU does not run " + name);
+  });
+
+  m.def("survey", cpu_survey);
+  m.def("same_indices", same_indices);
+  m.def("compress", compress);
+  m.def("linear", linear);
+  m.def("linear_gradients", linear_gradients);
+  bind_ops<Cpu>(m).def_property_readonly(
+      "is_grouped", [](const Matrix<Cpu>& matrix) { return matrix.layout.is_grouped; });
+}
+
+}  // namespace
+}  // namespace gcn::python
 
 PYBIND11_MODULE(_C, m) {
   m.attr("compiler") = __VERSION__;
   gcn::python::bind_cpu(m.def_submodule("cpu"));
+  gcn::python::bind_modes(m);
 #ifdef GCN_EXT_WITH_CUDA
   gcn::python::bind_cuda(m.def_submodule("cuda"));
 #else

@@ -5,14 +5,15 @@ import operator
 import torch
 from torch import Tensor
 
-from .._native.buffers import check_device
+from .._native.tensors import check_device
 
-MAX_INDEX = 2**31 - 2  # torch.searchsorted needs a size below the largest int32
+MAX_INDEX = 2**31 - 2  # a rowptr has one more
 _RENUMBER = "If the ids have gaps, renumber them with torch.unique(..., return_inverse=True)"
 NodeCount = int | tuple[int, int]
 
 
-def check_edge_index(edge_index: Tensor) -> None:
+def checked_edge_index(edge_index: Tensor) -> Tensor:
+    """`edge_index` as a plain tensor."""
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         kind = edge_index.layout if isinstance(edge_index, Tensor) else type(edge_index).__name__
         raise TypeError(
@@ -28,24 +29,26 @@ def check_edge_index(edge_index: Tensor) -> None:
         pairs = edge_index.dim() == 2 and edge_index.shape[1] == 2
         fix = "pass edge_index.t()" if pairs else "row 0 holds the sources and row 1 the targets"
         raise ValueError(f"edge_index has shape {list(edge_index.shape)}, not [2, E]; {fix}")
+    if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):
+        return edge_index.as_tensor()  # PyG's EdgeIndex
+    return edge_index
 
 
-def checked_weight(edge_weight: Tensor, edges: Tensor) -> Tensor:
-    """`edge_weight` as a vector with one number for each of `edges`."""
+def checked_weight(edge_weight: Tensor, count: int, device: torch.device) -> Tensor:
+    """`edge_weight` as a vector with one number for each of `count` edges."""
     if not isinstance(edge_weight, Tensor):
         raise TypeError(f"edge_weight is a {type(edge_weight).__name__}; use torch.as_tensor on it")
     if edge_weight.is_complex() or edge_weight.layout != torch.strided:
         raise TypeError(
             f"edge_weight is {edge_weight.dtype}, {edge_weight.layout}; it must be real and dense"
         )
-    count = edges.shape[1]
     weight = edge_weight.squeeze(1) if edge_weight.dim() == 2 else edge_weight
     if weight.dim() != 1 or weight.shape[0] != count:
         raise ValueError(
             f"edge_weight has shape {list(edge_weight.shape)}, but there are {count} edges; "
             f"it must be [{count}] or [{count}, 1]"
         )
-    check_device("edge_weight", weight, edges.device)
+    check_device("edge_weight", weight, device)
     return weight
 
 

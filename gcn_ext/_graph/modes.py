@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._C import route
+
 in_dynamo = torch.compiler.is_dynamo_compiling
 in_autocast = torch._C._is_any_autocast_enabled
 in_functorch = torch._C._are_functorch_transforms_active
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_tracer = torch._C._get_tracing_state
-_has_storage = torch._C._has_storage
+REGISTERED, KERNEL, FUNCTION = range(3)  # the answers of `route`, from csrc/python/modes.h
+_exporting = getattr(torch.compiler, "is_exporting", lambda: True)  # torch 2.6 cannot tell
 
 
 def in_forward_ad() -> bool:
@@ -23,14 +23,12 @@ def in_forward_ad() -> bool:
 
 def is_eager(*tensors: Tensor | None) -> bool:
     """Whether the tensors' memory may be read directly, with nothing watching or transforming."""
-    if in_dynamo() or in_functorch() or in_forward_ad() or _dispatch_modes() or _jit_tracer():
-        return False
-    for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in _PLAIN or tensor.is_meta or not _has_storage(tensor)
-        ):
-            return False
-    return True
+    return not in_dynamo() and route(tensors) != REGISTERED
+
+
+def in_compiler() -> bool:
+    """Whether torch.compile is tracing, and no function transform is. Export is for other hosts."""
+    return torch.compiler.is_compiling() and not (_exporting() or in_functorch() or in_forward_ad())
 
 
 def is_learned(tensor: Tensor | None) -> bool:
@@ -38,3 +36,11 @@ def is_learned(tensor: Tensor | None) -> bool:
     if tensor is None:
         return False
     return (tensor.requires_grad and torch.is_grad_enabled()) or in_functorch() or in_forward_ad()
+
+
+def stamp_of(tensor: Tensor) -> tuple[object, ...]:
+    """Changes when torch writes to the tensor, or gives it other memory."""
+    version = None if tensor.is_inference() else tensor._version
+    if tensor.layout != torch.strided:
+        return (version,)
+    return version, tensor.data_ptr(), tensor.stride()

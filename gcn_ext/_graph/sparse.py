@@ -1,20 +1,35 @@
 """Reads sparse matrices, whose rows are targets."""
 
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from . import cache
-from .adjacency import Adjacency
 from .modes import is_eager, is_learned
-from .topology import Topology
+from .topology import Edges, Topology
 
 LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
-def from_torch(matrix: Tensor, name: str, cached: bool) -> Adjacency:
+class Entries(NamedTuple):
+    edges: Edges
+    values: Tensor
+
+
+def is_sparse(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout != torch.strided
+
+
+def entries_of(matrix: Tensor, name: str) -> Entries:
+    # Dynamo cannot trace a sparse tensor: it runs this frame eagerly, but would trace its callees.
+    read = _from_torch_untraced if "torch._dynamo" in sys.modules else from_torch
+    return read(matrix, name, True)
+
+
+def from_torch(matrix: Tensor, name: str, cached: bool) -> Entries:
     """The entries in the matrix's own order. An uncoalesced one is coalesced first."""
     if matrix.layout not in LAYOUTS or matrix.dim() != 2 or matrix.dense_dim() != 0:
         raise TypeError(
@@ -32,24 +47,27 @@ def from_torch(matrix: Tensor, name: str, cached: bool) -> Adjacency:
     values = values.clone() if is_learned(values) else values.detach()
     targets, sources = matrix.shape
     if not is_eager(values):
-        return Adjacency(torch.stack(_coordinates(entries, name)), sources, targets, values)
+        return Entries(Edges(torch.stack(_coordinates(entries, name)), sources, targets), values)
 
-    def build() -> Topology:
+    def read(like: Topology | None) -> Topology:
+        if like and matrix.layout != torch.sparse_coo and _has_csr(entries, like):
+            return like
         source, target = _coordinates(entries, name)
         try:
-            return Topology(source, target, sources, targets)
+            return Topology.of(source, target, sources, targets, like)
         except IndexError:
             _check_range(name, torch.stack([target, source]), matrix.shape)
             raise
 
-    size = cache.Size(sources, targets, values.shape[0], matrix.device)
-    topology = (
-        cache.find(matrix, size, lambda t: _matches(entries, t), build) if cached else build()
-    )
-    return Adjacency.of(topology).with_weight(values)
+    indices = matrix._indices() if matrix.layout == torch.sparse_coo else _compressed(matrix)[1]
+    size = sources, targets, values.shape[0], matrix.device
+    return Entries(cache.find(matrix, indices, size, read) if cached else read(None), values)
 
 
-def from_scipy(matrix: Any) -> Adjacency:
+_from_torch_untraced = torch._disable_dynamo(from_torch)
+
+
+def from_scipy(matrix: Any) -> Entries:
     """The entries in the order of `matrix.tocoo()`."""
     if matrix.ndim != 2:
         raise ValueError(f"adj has shape {matrix.shape}; it must have two dimensions")
@@ -64,7 +82,7 @@ def from_scipy(matrix: Any) -> Adjacency:
         for array in (entries.row, entries.col, entries.data)
     )
     targets, sources = map(int, matrix.shape)
-    return Adjacency.of(Topology(source, target, sources, targets)).with_weight(values)
+    return Entries(Topology.of(source, target, sources, targets), values)
 
 
 def _compressed(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,13 +105,11 @@ def _coordinates(matrix: Tensor, name: str) -> tuple[Tensor, Tensor]:
     return (outer, inner) if by_source else (inner, outer)
 
 
-def _matches(matrix: Tensor, topology: Topology) -> bool:
-    if matrix.layout == torch.sparse_coo:
-        return topology.has_edges(*_coordinates(matrix, ""))
+def _has_csr(matrix: Tensor, topology: Topology) -> bool:
     pointers, inner = _compressed(matrix)
-    csr = topology.csr(matrix.layout == torch.sparse_csc)
+    csr = topology.borrow().csr(matrix.layout == torch.sparse_csc)
     same = topology.backend.same
-    return csr.presorted and same(pointers, csr.rowptr) and same(inner, csr.col)
+    return csr.order is None and same(pointers, csr.rowptr) and same(inner, csr.col)
 
 
 def _check_pointers(name: str, pointers: Tensor, entries: int, rows: int | None) -> None:

@@ -1,14 +1,28 @@
-"""A validated edge list, with the structures that are derived from it."""
+"""An edge list, and its validated form with the structures that are derived from it."""
 
 import weakref
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._native import Csr, backend_for
+from .._native import backend_for
+from .._native.backend import Survey
 from .checks import check_size
+from .weights import FixedWeights, same_view, stays_put
+
+if TYPE_CHECKING:
+    from .._C import Csr
+
+
+class Edges:
+    """All that tracing sees of a graph. An op validates it when it runs."""
+
+    def __init__(
+        self, index: Tensor, num_sources: int, num_targets: int, known: bool = False
+    ) -> None:
+        self.index, self.num_sources, self.num_targets = index, num_sources, num_targets
+        self.known = known  # `index` is a Topology's own, so its address is enough to find that
 
 
 class Loops(NamedTuple):
@@ -16,93 +30,61 @@ class Loops(NamedTuple):
     keep: Tensor | None  # False for each loop that a later one repeats; None if none is repeated
 
 
-class Constants:
-    """Edge weights that never change (None for ones), and the matrices made from them."""
-
-    __slots__ = ("__weakref__", "any_negative", "kept", "shared", "weight")
-
-    def __init__(self, weight: Tensor | None) -> None:
-        self.weight = weight
-        self.any_negative = weight is not None and bool((weight < 0).any())
-        self.shared = weight is not None and backend_for(weight.device).share(
-            [weight], weight.device, wait=True
-        )
-        self.kept: dict[Hashable, Any] = {}
-
-    @staticmethod
-    def copy_of(weight: Tensor) -> "Constants":
-        with torch.inference_mode(False):
-            copy = weight.detach().clone(memory_format=torch.contiguous_format)
-        constants = _weights[copy.device, copy.data_ptr()] = Constants(copy)
-        return constants
-
-    @staticmethod
-    def owner_of(weight: Tensor) -> "Constants | None":
-        found = _weights.get((weight.device, weight.data_ptr()))
-        return found if found and _same_view(found.weight, weight) else None
-
-
-class Topology:
+class Topology(Edges):
     """Holds a private copy of the edges, so nothing that the caller does later can reach a kernel.
 
     Derived structures are made on first use. Two threads may both make one, which is harmless,
     whereas a lock could be inherited shut by a forked process.
     """
 
-    def __init__(self, source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> None:
-        device, count = source.device, source.shape[0]
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(stays_put(survey.index), survey.num_sources, survey.num_targets, True)
+        self.device = device = survey.index.device
         self.backend = backend = backend_for(device)
-        check_size(max(num_sources, num_targets), count, device, backend.memory(device))
-        self.num_sources, self.num_targets = num_sources, num_targets
-        # Autograd cannot save an inference tensor, and a later call may train.
-        with torch.inference_mode(False):
-            self.edges = narrowed(source, target, num_sources, num_targets)
-            self.source, self.target = self.edges.unbind()
-
-        self.key = object()  # names this topology in a Constants without keeping it alive
-        self.unweighted = Constants(None)
-        self.recent = self.unweighted  # the constant weights that a call last passed
+        self.num_loops, self._survey = survey.loops, survey
+        self.edge_list = backend.edge_list(survey)
+        self.weights = FixedWeights(backend)
         self._csr: list[Csr | None] = [None, None]
         self._loops: Loops | None = None
-        _topologies[device, self.edges.data_ptr()] = self
+        _by_address[device, self.index.data_ptr()] = self
         self.shared = None
-        if backend.asynchronous:
-            derived = [*self.csr(False).tensors(), *self.csr(True).tensors(), *self.loops()]
-            self.shared = backend.share([self.edges, *derived], device, wait=True)
+        if backend.asynchronous:  # a later call may be on another stream, or inside a capture
+            made = [self.index, self.csr(False), self.csr(True), *self.loops()]
+            self.shared, self._survey = backend.share(made, device), survey._replace(tallies=None)
 
     @staticmethod
-    def owner_of(edges: Tensor, num_sources: int, num_targets: int) -> "Topology | None":
-        """The topology whose private copy `edges` is, after a passage through torch.ops."""
-        found = _topologies.get((edges.device, edges.data_ptr()))
-        if found and (found.num_sources, found.num_targets) == (num_sources, num_targets):
-            return found if _same_view(found.edges, edges) else None
+    def of(
+        source: Tensor, target: Tensor, sources: int, targets: int, like: "Topology | None" = None
+    ) -> "Topology":
+        """`like`, which must have the same sizes, if it has the same edges; or else a new one."""
+        survey = surveyed(source, target, sources, targets, like.borrow().index if like else None)
+        return like if survey is None else Topology(survey)  # type: ignore[return-value]
+
+    @staticmethod
+    def owner_of(edges: Edges) -> "Topology | None":
+        """The topology that `edges` came from, before a passage through torch.ops."""
+        found = _by_address.get((edges.index.device, edges.index.data_ptr()))
+        sizes = edges.num_sources, edges.num_targets
+        if found and (found.num_sources, found.num_targets) == sizes:
+            return found if same_view(found.index, edges.index) else None
         return None
 
     def borrow(self) -> "Topology":
         """Call before reading any of its tensors, since this may be another CUDA stream."""
         if self.shared:
-            self.backend.borrow(self.shared, self.edges.device)
+            self.shared.borrow()
         return self
 
-    def has_edges(self, source: Tensor, target: Tensor) -> bool:
-        same = self.backend.same
-        return same(source, self.source) and same(target, self.target)
-
-    def csr(self, transposed: bool) -> Csr:
+    def csr(self, transposed: bool) -> "Csr":
         """Rows are targets or, if `transposed`, sources."""
         csr = self._csr[transposed]
         if csr is None:
-            sides = [(self.target, self.num_targets), (self.source, self.num_sources)]
-            (row, rows), (col, columns) = sides[::-1] if transposed else sides
-            csr = self._csr[transposed] = self.backend.compress(row, col, rows, columns)
+            csr = self._csr[transposed] = self.backend.compress(self._survey, transposed)
         return csr
 
     def in_csr_order(self, per_edge: Tensor, transposed: bool) -> Tensor:
-        csr = self.csr(transposed)
-        if csr.presorted:
-            return per_edge
-        row = self.source if transposed else self.target
-        return per_edge.index_select(0, self.backend.order(csr, row))
+        order = self.csr(transposed).order
+        return per_edge if order is None else per_edge.index_select(0, order)
 
     def loops(self) -> Loops:
         if self._loops is None:
@@ -111,48 +93,46 @@ class Topology:
         return self._loops
 
     def _find_loops(self) -> Loops:
-        is_loop = self.source == self.target
-        if self.num_sources != self.num_targets or not is_loop.any():
+        if self.num_sources != self.num_targets or not self.num_loops:
             return Loops(None, None)
-        place = is_loop.nonzero().squeeze(1)
-        node = self.source[place].long()
-        count = torch.bincount(node, minlength=self.num_targets)
-        if count.max() == 1:
-            return Loops(count.int(), None)
-        last = torch.zeros_like(count).scatter_reduce_(0, node, place, "amax")
-        return Loops(count.int(), is_loop.logical_not_().index_fill_(0, last[node], True))
+        source, target = self.index.unbind()
+        is_loop = source == target
+        place = is_loop.nonzero_static(size=self.num_loops).squeeze(1)
+        node = source.index_select(0, place).long()
+        count = source.new_zeros(self.num_targets).index_add_(0, node, source.new_ones(len(node)))
+        if not self.backend.asynchronous and count.max() == 1:
+            return Loops(count, None)
+        last = place.new_zeros(self.num_targets).scatter_reduce_(0, node, place, "amax")
+        return Loops(count, is_loop.logical_not_().index_fill_(0, last.index_select(0, node), True))
 
 
-_Address = tuple[torch.device, int]
-_topologies: "weakref.WeakValueDictionary[_Address, Topology]" = weakref.WeakValueDictionary()
-_weights: "weakref.WeakValueDictionary[_Address, Constants]" = weakref.WeakValueDictionary()
+_by_address: "weakref.WeakValueDictionary[tuple[torch.device, int], Topology]"
+_by_address = weakref.WeakValueDictionary()
 
 
-def narrowed(source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Tensor:
-    """A checked copy of the edges, as int32 [2, E]."""
-    edges = source.new_empty((2, source.shape[0]), dtype=torch.int32)
-    narrow = backend_for(source.device).narrow
-    if not narrow(source, num_sources, edges[0]):
-        raise _bad_index("source", source, num_sources)
-    if not narrow(target, num_targets, edges[1]):
-        raise _bad_index("target", target, num_targets)
-    return edges
+def surveyed(
+    source: Tensor, target: Tensor, sources: int, targets: int, like: Tensor | None = None
+) -> Survey | None:
+    """Backend.survey, for edges that fit in memory and are in range."""
+    device = source.device
+    backend = backend_for(device)
+    check_size(max(sources, targets), source.shape[0], device, backend.memory(device))
+    # Autograd cannot save an inference tensor, and a later call may train.
+    with torch.inference_mode(False):
+        survey = backend.survey(source, target, sources, targets, like)
+    if survey and not survey.in_range:
+        check_range("source", source, sources)
+        check_range("target", target, targets)
+        raise RuntimeError("edge_index was changed while it was read")
+    return survey
 
 
-def _same_view(owned: Tensor | None, other: Tensor) -> bool:
-    return (
-        owned is not None
-        and (owned.data_ptr(), owned.dtype, owned.shape, owned.stride())
-        == (other.data_ptr(), other.dtype, other.shape, other.stride())
-        and not other.is_neg()
-    )
-
-
-def _bad_index(role: str, indices: Tensor, limit: int) -> IndexError:
-    wide = indices.long()
-    edge = int(((wide < 0) | (wide >= limit)).nonzero()[0])
-    node = int(indices[edge])
-    fix = "ids cannot be negative" if node < 0 else "ids count from 0 and must be below num_nodes"
-    return IndexError(
-        f"edge {edge} of edge_index has {role} {node}, but there are {limit} nodes; {fix}"
-    )
+def check_range(role: str, indices: Tensor, limit: int) -> None:
+    outside = ((indices < 0) | (indices >= limit)).nonzero()
+    if len(outside):
+        edge = int(outside[0])
+        node = int(indices[edge])
+        fix = "cannot be negative" if node < 0 else "count from 0 and must be below num_nodes"
+        raise IndexError(
+            f"edge {edge} of edge_index has {role} {node}, but there are {limit} nodes; ids {fix}"
+        )

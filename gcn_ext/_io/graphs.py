@@ -46,7 +46,8 @@ def read_graph(path: str | Path, options: Options, symmetrize: bool) -> Graph:
         edges = symmetrized(edges) if symmetrize else edges
         values = None if edges.weight is None else torch.from_numpy(edges.weight)
         graph = Graph.from_edge_index(torch.from_numpy(edges.ends), edges.num_nodes, values)
-    return Graph._of(graph._adjacency, edges.from_matrix, edges.node_ids)
+    graph._from_matrix, graph._node_ids = edges.from_matrix, edges.node_ids
+    return graph
 
 
 def has_suffix(path: str | Path, suffix: str) -> bool:

@@ -1,18 +1,15 @@
-"""The only package that hands raw pointers to the kernels. It checks every buffer first."""
+"""The back ends: each device's kernels, and how it prepares a graph for them."""
 
 import torch  # before the extension, so that both use one OpenMP pool
 
 from .. import _C
-from .backend import Backend, Csr, Matrix
-from .buffers import check_features, sum_type
+from .backend import Backend
 from .cpu import CpuBackend
-from .cuda import CudaBackend, Runtime
-
-__all__ = ["Backend", "Csr", "Matrix", "backend_for", "check_features", "sum_type", "usable_device"]
+from .cuda import CudaBackend
 
 BACKENDS: dict[str, Backend] = {"cpu": CpuBackend()}
 if _C.cuda is not None:
-    BACKENDS["cuda"] = CudaBackend(_C.cuda, Runtime())
+    BACKENDS["cuda"] = CudaBackend(_C.cuda)
 
 
 def backend_for(device: torch.device) -> Backend:
@@ -30,9 +27,11 @@ def usable_device(name: torch.device | str) -> torch.device:
     """The device that a user named, if the kernels can run on it."""
     try:
         device = torch.device(name)
-        backend_for(device)
+        backend = backend_for(device)
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise ValueError(f"cannot use {device}: torch sees {torch.cuda.device_count()} GPUs")
+        device = torch.empty(0, device=device).device
+        backend.memory(device)  # which finds a driver that is too old
     except RuntimeError as error:
         raise ValueError(f"cannot use the device {str(name)!r}: {error}") from None
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"cannot use {device}: torch sees {torch.cuda.device_count()} GPUs")
-    return torch.empty(0, device=device).device
+    return device

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -17,10 +16,16 @@ class Problem(NamedTuple):
 
 
 class Launch(NamedTuple):
-    vector: int  # elements per load
-    lanes: int  # threads that share a row; a tile is vector × lanes columns
+    """Only `chunk` changes the order of a sum, and with it the last bits."""
+
+    vector: int  # elements per load: a power of two, at most 16 bytes
+    lanes: int  # threads that share a row, up to 32; a tile is vector × lanes columns
     unroll: int  # gathers in flight per thread: 4 or 8
     chunk: int  # a longer row is split; may depend on `nonzeros` alone, as plans are made early
+    shuffle: bool = False  # lanes load a run of entries together; needs lanes ≥ unroll
+    early: bool = False  # prefetch the row's diagonal, its own features and the bias
+    by_length: bool = False  # nearby rows of equal length share a warp
+    stream: bool = False  # the output and shuffled entries are the first to leave the caches
 
 
 def choose(problem: Problem) -> Launch:
@@ -35,7 +40,20 @@ def choose(problem: Problem) -> Launch:
     if _fits(problem, fitting):
         lanes = fitting
     unroll = 8 if problem.nonzeros > 8 * problem.rows else 4
-    return Launch(vector, lanes, unroll, min(max(problem.nonzeros // 16384, 32), 2048))
+    features = (problem.rows + problem.columns) * problem.width * problem.itemsize
+    return Launch(
+        vector,
+        lanes,
+        unroll,
+        chunk=min(max(problem.nonzeros // 16384, 32), 2048),
+        # Shuffles take more instructions and registers. They pay only where a warp's loads of
+        # indices would touch several lines, and where rows are long enough to load a run ahead.
+        shuffle=unroll == 8 and 8 <= lanes < 32,
+        early=True,
+        by_length=lanes < 32,
+        # While everything fits in L2, the next op finds the output there.
+        stream=features + 8 * problem.nonzeros > problem.l2_bytes,
+    )
 
 
 def _fits(problem: Problem, lanes: int) -> bool:
@@ -43,7 +61,7 @@ def _fits(problem: Problem, lanes: int) -> bool:
 
 
 Policy = Callable[[Problem], Launch]
-active: Policy = lru_cache(maxsize=1024)(choose)
+active: Policy = choose  # a prepared matrix asks it once for each width and type
 
 
 @contextmanager

@@ -1,16 +1,14 @@
 """The model of Kipf and Welling."""
 
 from itertools import pairwise
-from typing import Any
 
 from torch import Tensor, nn
 
-from .._graph.adjacency import Adjacency
-from .._graph.part import Part
-from .._ops.inputs import GraphLike
+from .._graph.features import Features, SparseFeatures
+from .._ops.adjacency import GraphLike, collective
 from . import propagation as rules
 from .gcn_conv import GCNConv
-from .linear import Features, as_features
+from .inputs import as_features
 from .sage_conv import SAGEConv, sage_forward
 
 PROPAGATIONS = (
@@ -107,15 +105,19 @@ class GCN(nn.Module):
     def forward(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
     ) -> Tensor:
-        return self._first_layers(self.num_layers, x, edge_index, edge_weight)
+        return self._first_layers(
+            self.num_layers, x, edge_index if self.hops else None, edge_weight
+        )
 
     def embed(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None) -> Tensor:
         """The last hidden layer or, in a model without one, the output."""
-        return self._first_layers(max(self.num_layers - 1, 1), x, edge_index, edge_weight)
+        count = max(self.num_layers - 1, 1)
+        return self._first_layers(count, x, edge_index if self.hops else None, edge_weight)
 
-    def _first_layers(self, count: int, x: Tensor, graph: Any, weight: Tensor | None) -> Tensor:
-        if isinstance(graph, Part) and not graph._guarded and self.hops:
-            return graph._guard(x, lambda: self._first_layers(count, x, graph, weight))
+    @collective
+    def _first_layers(
+        self, count: int, x: Tensor, graph: GraphLike | None, weight: Tensor | None
+    ) -> Tensor:
         h = as_features(x)
         for depth, conv in enumerate(self.convs):
             if depth < count:
@@ -138,6 +140,6 @@ class MeanLayer(SAGEConv):
 def dropout(x: Features, rate: float, training: bool) -> Features:
     if not training or rate == 0:
         return x
-    if isinstance(x, Adjacency):
-        return x.with_weight(nn.functional.dropout(x.weight, rate))  # type: ignore[arg-type]
+    if isinstance(x, SparseFeatures):
+        return SparseFeatures(x.edges, nn.functional.dropout(x.values, rate))
     return nn.functional.dropout(x, rate)

@@ -1,21 +1,23 @@
 """GCNConv."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._graph.adjacency import Adjacency
+from .._graph.features import Features
 from .._graph.modes import in_autocast, in_dynamo
-from .._graph.part import Part
-from .._native.buffers import promoted
-from .._ops.dense import linear
-from .._ops.inputs import GraphLike, is_matrix, is_sparse, propagate, wants_relu
+from .._graph.sparse import is_sparse
+from .._native.tensors import promoted
+from .._ops.adjacency import Adjacency, GraphLike, collective, propagate
+from .._ops.functional import wants_relu
+from .._ops.linear import linear
 from .._ops.rule import Rule
-from .linear import Features, as_features, graph_for, initialise, is_bare, make_linear, transform
+from .inputs import adjacency_for, as_features
+from .linear import make_linear
 from .options import Propagating
+from .transform import initialise, is_bare, transform
 
 
 class GCNConv(Propagating):
@@ -68,20 +70,19 @@ class GCNConv(Propagating):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
 
 
+@collective
 def gcn_forward(
     layer: Any, x: Features, graph: GraphLike, edge_weight: Tensor | None, mean: bool, relu: bool
 ) -> Tensor:
     """Serves any layer with the attributes of PyG's GCNConv."""
-    if isinstance(graph, Part) and not graph._guarded:
-        return graph._guard(x, partial(gcn_forward, layer, x, graph, edge_weight, mean, relu))
-    if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
+    if isinstance(x, (tuple, list)):
         raise ValueError("x is a tuple, but GCNConv takes no bipartite features; use SAGEConv")
     x = as_features(x, layer.node_dim)
     if edge_weight is not None and is_sparse(graph):
         _warn_once(layer, "edge_weight is ignored beside a sparse matrix; put it in the matrix")
         edge_weight = None
-    adjacency = graph_for(x, graph, edge_weight)
-    rule = _rule(layer, mean, is_matrix(graph), adjacency.weight is not None)
+    adjacency = adjacency_for(x, graph, edge_weight)
+    rule = _rule(layer, mean, adjacency.from_matrix, adjacency.weight is not None)
     out = convolve(adjacency, rule, x, layer.lin, layer.bias, relu)
     return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim).contiguous()
 

@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from .._ops.dense import linear
-from .._ops.inputs import GraphLike, propagate
+from .._graph.features import Features
+from .._ops.adjacency import GraphLike, propagate
+from .._ops.linear import linear
 from .._ops.rule import Rule
 from .gcn_conv import convolve
-from .linear import Features, graph_for, initialise, is_bare, make_linear, transform
+from .inputs import adjacency_for
+from .linear import make_linear
+from .transform import initialise, is_bare, transform
 
 NEIGHBOURS = Rule("symmetric", "none")
 NEIGHBOURS_AND_SELF = Rule("symmetric", "outside")
@@ -59,7 +62,7 @@ class RuleLayer(_Layer):
         self.rule = tuple(rule)
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
-        adjacency = graph_for(x, graph, edge_weight)
+        adjacency = adjacency_for(x, graph, edge_weight)
         return convolve(adjacency, Rule._make(self.rule), x, self.lins[0], self.bias, self.relu)
 
 
@@ -80,7 +83,7 @@ class PolynomialLayer(_Layer):
         self.scale, self.shift = scale, shift
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:
-        adjacency = graph_for(x, graph, edge_weight)
+        adjacency = adjacency_for(x, graph, edge_weight)
         rule = Rule("symmetric", "outside", self.shift) if self.shift else NEIGHBOURS
         terms = [transform(lin, x) for lin in self.lins]
         # Clenshaw's recurrence: one product for each order, and all of them at the output's width.

@@ -1,29 +1,18 @@
 """SAGEConv."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._graph.adjacency import Adjacency
-from .._graph.part import Part
-from .._ops.dense import linear
-from .._ops.inputs import GraphLike, propagate
+from .._graph.features import Features
+from .._ops.adjacency import Adjacency, GraphLike, collective, propagate
+from .._ops.linear import linear
 from .._ops.rule import Rule
-from .linear import (
-    Features,
-    as_features,
-    graph_for,
-    initialise,
-    is_bare,
-    make_linear,
-    shape_of,
-    transform,
-)
+from .inputs import Size, adjacency_for, as_features, bipartite_size
+from .linear import make_linear
 from .options import Propagating
-
-Size = tuple[int | None, int | None] | None
+from .transform import initialise, is_bare, transform
 
 
 class SAGEConv(Propagating):
@@ -67,18 +56,17 @@ class SAGEConv(Propagating):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
 
 
+@collective
 def sage_forward(
     layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool, edge_weight: Tensor | None = None
 ) -> Tensor:
     """Serves any layer with the attributes of PyG's SAGEConv."""
-    if isinstance(graph, Part) and not graph._guarded:
-        return graph._guard(x, partial(sage_forward, layer, x, graph, size, mean, edge_weight))
-    if isinstance(x, (tuple, list)) and not isinstance(x, Adjacency):
+    if isinstance(x, (tuple, list)):
         first = as_features(x[0], layer.node_dim)
         root = None if x[1] is None else as_features(x[1], layer.node_dim)
     else:
         first = root = as_features(x, layer.node_dim)
-    adjacency = graph_for(first, graph, edge_weight, bipartite_size(first, root, graph, size))
+    adjacency = adjacency_for(first, graph, edge_weight, bipartite_size(first, root, graph, size))
 
     rule = Rule(mean=mean, reverse=layer.flow == "target_to_source")
     sent = transform(layer.lin, first).relu() if layer.project else first
@@ -109,22 +97,3 @@ def _neighbours(adjacency: Adjacency, rule: Rule, x: Features, lin: Any) -> Tens
     # Sparse features, for a hooked layer: its bias must come after the aggregate.
     h = transform(lin, x)
     return propagate(adjacency, rule, h if lin.bias is None else h - lin.bias, lin.bias)
-
-
-def bipartite_size(
-    first: Features, root: Features | None, graph: Any, size: Size
-) -> tuple[int, int]:
-    """(sources, targets), as PyG infers them."""
-    sources = shape_of(first)[-2]
-    targets = None if root is None else shape_of(root)[-2]
-    if size is not None:
-        for given, found in zip(size, (sources, targets), strict=True):
-            if given is not None and found is not None and given != found:
-                raise ValueError(
-                    f"size is {size}, but x has {sources} sources and {targets} targets; "
-                    "size is (sources, targets)"
-                )
-        targets = size[1] if targets is None else targets
-    if targets is None:
-        targets = getattr(graph, "num_cols", None)  # of PyG's EdgeIndex
-    return sources, sources if targets is None else targets

@@ -13,6 +13,8 @@ import torch
 
 _ROUNDS = 15
 _FEWEST_ROUNDS = 3
+# Starting a CUDA graph takes longer than a small kernel, so one holds this many.
+REPLAYS = 8
 
 
 class Timing(NamedTuple):
@@ -56,6 +58,27 @@ def _time(step: Callable[[], Any], calls: int, device: torch.device) -> float:
         step()
     finish(device)
     return (time.perf_counter() - start) / calls
+
+
+def replayed(step: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    """REPLAYS calls of `step` at once. On a GPU they come from a CUDA graph, without the host."""
+
+    def several() -> Any:
+        return [step() for _ in range(REPLAYS)][-1]
+
+    if device.type != "cuda":
+        return several
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device):
+        step()  # libraries load, and make their handles, outside the capture
+        with torch.cuda.graph(captured):
+            out = several()
+
+    def replay(buffers: object = step) -> Any:
+        captured.replay()
+        return out
+
+    return replay
 
 
 def finish(device: torch.device) -> None:

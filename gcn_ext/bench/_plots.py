@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from .._output import figure
-from ._results import OURS, Measurement, Results
+from ._records import OURS, Measurement, Records
 
 
-def plot(results: Results, path: str | Path) -> None:
+def plot(results: Records, path: str | Path) -> None:
     timed = [m for race in results.best().values() for m in race.values() if m.seconds]
     scaling = [m for m in timed if m.case == "scaling"]
     panels: list[Callable[[Any], None]] = []
@@ -34,7 +34,7 @@ def plot(results: Results, path: str | Path) -> None:
         canvas.suptitle(f"{chip}, {results.dtype}", fontsize="medium")
 
 
-def _ratios(results: Results, axes: Any) -> None:
+def _ratios(results: Records, axes: Any) -> None:
     summary, ratios = results.summary(), results.ratios()
     for row, (key, cells) in enumerate(ratios.items()):
         axes.plot(list(cells.values()), [row] * len(cells), "o", color="C0", alpha=0.3, mew=0)

@@ -1,22 +1,28 @@
 """The cases that multiply by one sparse matrix, and the one that builds it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from .._graph.cache import topology_of
 from .._graph.graph import Graph
-from .._native import Backend, Matrix
-from .._ops import functional, kernels
-from .._ops.rule import Rule
+from .._ops import functional
+from .._ops.rule import PLAIN, Rule
+from .._ops.spmm import matrix_of
 from . import _peers
+from ._meters import REPLAYS, replayed
 from ._peers import Product, Products
 from ._race import Checked, Entrant, Race, Step, ours
-from ._results import OURS
+from ._records import OURS
 from ._workload import Workload, as_array
+
+if TYPE_CHECKING:
+    from .._C import Matrix
 
 
 def spmm(work: Workload, width: int) -> Race:
@@ -30,25 +36,29 @@ def forward(work: Workload, width: int) -> Race:
 
 
 def kernel(work: Workload, width: int) -> Race:
-    """Â @ x into an output that is already there."""
-    matrix = work.normalised
-    x, out = work.random(matrix.shape[1], width), work.random(matrix.shape[0], width)
+    """Â @ x into an output that is already there; on a GPU, replayed from a CUDA graph."""
+    matrix, x = work.normalised, work.random(work.matrix.shape[1], width)
 
     def mine() -> Step:
-        backend, factors = kernel_matrix(work, work.graph)
-        return partial(backend.aggregate_into, factors, x, None, False, out)
+        return kernel_step(kernel_matrix(work, work.graph), x, matrix.shape[0])
 
     def theirs() -> Step:
-        return partial(torch.addmm, out.zero_(), work.csr(matrix), x, beta=0, out=out)
+        out = x.new_zeros(matrix.shape[0], width)
+        return replayed(partial(torch.addmm, out, work.csr(matrix), x, beta=0, out=out), x.device)
 
     entrants = [ours(mine), Entrant("torch.sparse", "addmm", theirs)]
-    return _race(entrants, lambda: [matrix @ as_array(x)], matrix, x)
+    return replace(_race(entrants, lambda: [matrix @ as_array(x)], matrix, x), calls=REPLAYS)
 
 
-def kernel_matrix(work: Workload, graph: Graph) -> tuple[Backend, Matrix]:
+def kernel_step(matrix: "Matrix", x: Tensor, rows: int) -> Step:
+    out = x.new_full((rows, x.shape[1]), torch.nan)
+    return replayed(partial(matrix.multiply, x, None, None, False, out), x.device)
+
+
+def kernel_matrix(work: Workload, graph: Graph) -> "Matrix":
     """`work.normalised` as the kernel takes it, from the workload's graph or a copy of it."""
-    rule = Rule("symmetric", "add") if work.is_gcn else Rule()
-    return kernels.matrix_for(graph._adjacency, rule, False, work.dtype)
+    rule = Rule("symmetric", "add") if work.is_gcn else PLAIN
+    return matrix_of(topology_of(graph._edges), graph._weight, rule, False, work.dtype)
 
 
 def fused(work: Workload, width: int) -> Race:
@@ -95,7 +105,7 @@ def build(work: Workload, width: int) -> Race:
         def step() -> Graph:
             graph = Graph.from_edge_index(edges, shape[::-1], weight)
             # Like SciPy's, this puts the weights in order, which a Graph leaves to its first call.
-            kernels.matrix_for(graph._adjacency, Rule(), False, work.dtype)
+            matrix_of(topology_of(graph._edges), graph._weight, PLAIN, False, work.dtype)
             return graph
 
         return Checked(step, lambda: functional.spmm(step(), probe))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ._meters import peak_memory, time_in_turn
-from ._results import OURS, Measurement
+from ._records import OURS, Measurement
 
 Step = Callable[[], Any]
 # A result is wrong if it is further than this from the expected one, relative to its largest value.
@@ -44,6 +44,7 @@ class Race:
     expected: Callable[[], Sequence[Any]]
     flops: int | None = None
     traffic: int | None = None  # the fewest bytes that the job can move
+    calls: int = 1  # in each step
     _expected: Sequence[Any] | None = field(default=None, init=False)
 
     def admit(
@@ -78,7 +79,9 @@ class Race:
     ) -> list[Measurement]:
         admitted = [self.admit(entrant, blank, dtype) for entrant in self.entrants]
         steps = [step for _, step in admitted if step]
-        timings = iter(time_in_turn(steps, device, seconds))
+        timings = (
+            t._replace(seconds=t.seconds / self.calls) for t in time_in_turn(steps, device, seconds)
+        )
         return [
             replace(record, **next(timings)._asdict(), peak_bytes=peak_memory(step, device))
             if step

@@ -16,12 +16,13 @@ from .. import _C
 from .._graph.graph import Graph
 from .._info import describe
 from .._native import usable_device
-from .._native.buffers import DTYPE_CODES
+from .._native.tensors import FLOATS
 from . import _layers, _peers, _products
 from ._graphs import KINDS
 from ._meters import bandwidth, settle_allocator
 from ._race import Race, Unavailable
-from ._results import OURS, Measurement, Results
+from ._records import OURS, Measurement
+from ._results import Results
 from ._workload import Workload
 
 Source = Graph | str | Path
@@ -157,8 +158,8 @@ class _Settings:
         for case in cases:
             if case not in CASES:
                 raise ValueError(f"there is no case {case!r}; use any of {', '.join(CASES)}")
-        if dtype not in DTYPE_CODES:
-            raise ValueError(f"dtype is {dtype!r}; use one of {list(DTYPE_CODES)}")
+        if dtype not in FLOATS:
+            raise ValueError(f"dtype is {dtype!r}; use one of {list(FLOATS)}")
         if isa not in (None, *_C.cpu.supported_isas()):
             raise ValueError(f"isa is {isa!r}, but this CPU runs {_C.cpu.supported_isas()}")
         if not 0 < seconds < math.inf:

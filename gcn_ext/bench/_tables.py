@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from .._extras import require
-from ._results import OURS, Cell, Measurement, Results
+from ._records import OURS, Cell, Measurement, Records
 
 _HARDWARE = ("CPU", "instruction set", "GPUs", "gcn-ext", "torch", "torch_geometric")
 
 
-def show(results: Results) -> None:
+def show(results: Records) -> None:
     races = results.best()
     order = list(dict.fromkeys(cell.case for cell in races))
     cells = sorted(races, key=lambda cell: order.index(cell.case))
@@ -30,7 +30,7 @@ def show(results: Results) -> None:
     show_summary(results)
 
 
-def show_summary(results: Results) -> None:
+def show_summary(results: Records) -> None:
     rows = [
         [case, peer, f"{s.mean:.2f}×", f"{s.worst:.2f}×", _name(s.worst_cell), str(s.cells)]
         for (case, peer), s in results.summary().items()
@@ -53,7 +53,7 @@ def show_summary(results: Results) -> None:
     print(_hardware(results))
 
 
-def compare(before: Results, after: Results) -> None:
+def compare(before: Records, after: Records) -> None:
     old, sections, changes = before.best(), [], []
     for cell, race in after.best().items():
         rows = []
@@ -116,7 +116,7 @@ def _name(cell: Cell) -> str:
     return f"{cell.graph}{width}, {cell.threads} thread{'s' * (cell.threads > 1)}"
 
 
-def _hardware(results: Results) -> str:
+def _hardware(results: Records) -> str:
     parts = [f"{key}: {results.machine.get(key)}" for key in _HARDWARE]
     speed = f"a large copy moves {results.bandwidth / 1e9:.0f} GB/s"
     return "; ".join([f"{results.dtype} on {results.device}", speed, *parts])

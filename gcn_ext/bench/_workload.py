@@ -1,7 +1,8 @@
 """A graph to race on, with its matrices in SciPy, which shares no code with the kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,20 @@ from torch import Tensor
 from .._graph.graph import Graph
 from .._io.edge_columns import Options
 from .._io.graphs import read_graph
-from ._graphs import KINDS, generate
+from ._graphs import NAMED, generate
 from ._race import Unavailable
+
+
+def _once(method: Callable[["Workload"], Any]) -> Callable[["Workload"], Any]:
+    """A SciPy matrix takes long to make, so the copies of a workload share it."""
+
+    @wraps(method)
+    def kept(work: "Workload") -> Any:
+        if method.__name__ not in work.made:
+            work.made[method.__name__] = method(work)
+        return work.made[method.__name__]
+
+    return kept
 
 
 @dataclass
@@ -25,6 +38,7 @@ class Workload:
     features: Any = None  # a SciPy matrix or an array, for the epoch
     graph_ptr: Any = None  # the node ranges of a batch of small graphs
     kernels: dict[str, Any] = field(default_factory=dict)  # the user's contenders
+    made: dict[str, Any] = field(default_factory=dict)  # by `_once`
 
     @staticmethod
     def open(
@@ -32,8 +46,8 @@ class Workload:
     ) -> "Workload":
         """From a file, or from the name of a generated graph."""
         path = Path(source)
-        if source in KINDS and not path.exists():
-            return Workload(str(source), generate(str(source)))
+        if source in NAMED and not path.exists():
+            return Workload(str(source), generate(*NAMED[str(source)]))
         graph = read_graph(path, options or Options(None, None), symmetrize)
         workload = Workload(path.name.removesuffix(".npz"), graph)
         if path.suffix == ".npz":
@@ -50,31 +64,36 @@ class Workload:
     def device(self) -> torch.device:
         return self.graph.device
 
-    @cached_property
+    @property
+    @_once
     def entries(self) -> Any:
         """A in float64, with one entry for each edge."""
         source, target = self.graph.edge_index.cpu().numpy()
         weight = self.graph.edge_weight
         values = np.ones(len(source)) if weight is None else as_array(weight)
-        sources, targets = self.graph._adjacency[1:3]
+        sources, targets = self.graph._edges.num_sources, self.graph._edges.num_targets
         return sp.coo_matrix((values, (target, source)), shape=(targets, sources))
 
-    @cached_property
+    @property
+    @_once
     def matrix(self) -> Any:
         return self.entries.tocsr()
 
-    @cached_property
+    @property
+    @_once
     def is_gcn(self) -> bool:
         """Whether the symmetric normalisation is defined."""
         return isinstance(self.graph.num_nodes, int) and bool((self.entries.data >= 0).all())
 
-    @cached_property
+    @property
+    @_once
     def normalised(self) -> Any:
         """The paper's Â or, where there is none, A."""
         a = self.matrix
         return symmetric(a + sp.identity(a.shape[0])) if self.is_gcn else a
 
-    @cached_property
+    @property
+    @_once
     def looped(self) -> Any:
         """A as PyG's layers complete an edge_index: each node's last loop, or one of weight 1."""
         if not self.is_gcn:

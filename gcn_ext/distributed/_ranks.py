@@ -10,6 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd import Function
 
+from .._graph.modes import is_learned
+
 _SHARED_ERRORS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
 
 
@@ -62,6 +64,13 @@ class Ranks:
         received = torch.empty_like(counts)
         dist.all_to_all_single(received, counts, group=self.group)
         return Route(self, counts.tolist(), received.tolist())
+
+
+def describe(name: str, tensor: Tensor | None) -> str:
+    """For a claim."""
+    if tensor is None:
+        return f"no {name}"
+    return f"{name} of {tensor.dtype} with{'' if is_learned(tensor) else 'out'} a gradient"
 
 
 def _disagreement(reports: list[Any]) -> Exception:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
-from .._graph.adjacency import reweighted
 from .._graph.modes import in_dynamo
-from .._graph.topology import Topology
-from .._native.buffers import promoted
-from .._nn.sage_conv import bipartite_size
-from .._ops.inputs import as_adjacency, is_sparse, propagate
+from .._graph.sparse import is_sparse
+from .._graph.topology import Edges
+from .._native.tensors import promoted
+from .._nn.inputs import bipartite_size
+from .._ops.adjacency import adjacency_of, propagate
 from .._ops.rule import Rule
 from ._handover import as_stock, is_mean, needs_pyg
 from ._layers import GCNConv, SAGEConv
@@ -24,7 +24,7 @@ Model = TypeVar("Model", bound=nn.Module)
 _WHOLE_LAYERS = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
 # Many layers hand propagate a new edge_index on every call. While its graph is held here, the
 # cache finds it again by content.
-_latest: "weakref.WeakKeyDictionary[Any, Topology | None]" = weakref.WeakKeyDictionary()
+_latest: "weakref.WeakKeyDictionary[Any, Edges]" = weakref.WeakKeyDictionary()
 
 
 def accelerate(model: Model) -> Model:
@@ -129,7 +129,7 @@ def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None
         x = x.to(promoted(x.dtype, weight.dtype))
 
     sizes = bipartite_size(x, root, graph, named.get("size"))
-    adjacency = reweighted(as_adjacency(graph, *sizes, x.shape), weight)
+    adjacency = adjacency_of(graph, weight, x.shape, sizes)
     if not in_dynamo():
-        _latest[layer] = adjacency.topology
+        _latest[layer] = adjacency.edges
     return propagate(adjacency, Rule(mean=is_mean(layer), reverse=reverse), x)

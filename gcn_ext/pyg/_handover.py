@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.nn import MeanAggregation, SumAggregation
 
 from .._graph.graph import Graph
-from .._graph.part import Part
+from .._ops.adjacency import Part
 
 STEPS = ("message", "aggregate", "message_and_aggregate", "update")
 
@@ -69,7 +69,7 @@ def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]
     weight = graph.edge_weight if edge_weight is None else edge_weight
     if not graph._from_matrix:
         return graph.edge_index, weight
-    shape = graph._adjacency.num_targets, graph._adjacency.num_sources
+    shape = graph._edges.num_targets, graph._edges.num_sources
     matrix = torch.sparse_coo_tensor(graph.edge_index.flip(0), weight, shape)  # type: ignore[arg-type]
     return matrix.coalesce().to_sparse_csr(), None
 

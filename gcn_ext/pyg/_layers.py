@@ -11,8 +11,8 @@ from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from .._graph.modes import is_eager
 from .._nn.gcn_conv import gcn_forward
-from .._nn.linear import KNOWN_LINEARS
 from .._nn.sage_conv import sage_forward
+from .._nn.transform import KNOWN_LINEARS
 from ._handover import as_stock, for_pyg, is_mean, needs_pyg, replaced_step
 
 KNOWN_LINEARS.append(pyg.Linear)

@@ -1,18 +1,22 @@
 """Neighbour sampling. Nothing in a step is as large as the graph."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from .._graph.adjacency import Adjacency, reweighted
+from .._graph.cache import topology_of
 from .._graph.graph import Graph
 from .._graph.modes import is_learned
-from .._graph.part import Part
 from .._graph.topology import Topology
-from .._native import Csr, sum_type
-from .._ops import autograd, kernels
+from .._native.tensors import sum_type
+from .._ops.adjacency import Adjacency, Part
 from .._ops.rule import Rule
+from .._ops.spmm import aggregate, values_of
+
+if TYPE_CHECKING:
+    from .._C import Csr
 
 
 class NeighborSampler:
@@ -50,7 +54,8 @@ class NeighborSampler:
         place, row = torch.cat(places), torch.cat(rows)
         ascending, position = nodes.sort()
         column = position[torch.searchsorted(ascending, csr.col[place].long())]
-        topology = Topology(column, row, len(nodes), len(nodes))
+        topology = Topology.of(column, row, len(nodes), len(nodes))
+        place = place if csr.order is None else csr.order[place]
         return Batch(self._graph, nodes, topology, place, torch.cat(boosts)[row])
 
 
@@ -65,48 +70,51 @@ class Batch(Part):
     def __init__(
         self, whole: Graph, nodes: Tensor, topology: Topology, place: Tensor, boost: Tensor
     ) -> None:
-        self.nodes, self._whole, self._edges = nodes, whole._adjacency, Adjacency.of(topology)
-        self._place, self._boost = place, boost  # of each edge; its place is in the whole CSR
-        self._adjacency_sizes = len(nodes), whole.num_edges
-        self._weight, self._from_matrix = whole._adjacency.weight, whole._from_matrix
+        self.nodes, self._count = nodes, whole._edges.num_targets
+        self._adjacency = _Sampled(whole, nodes, topology, place, boost)
 
     def select(self, x: Tensor) -> Tensor:
         """The rows of `nodes`, from the whole graph's dense or CSR features."""
-        if x.dim() != 2 or len(x) != self._whole.num_targets:
-            raise ValueError(
-                f"x has shape {list(x.shape)}; it must be [{self._whole.num_targets}, features]"
-            )
+        if x.dim() != 2 or len(x) != self._count:
+            raise ValueError(f"x has shape {list(x.shape)}; it must be [{self._count}, features]")
         return select_rows(x, self.nodes.to(x.device)).to(self.device)
 
-    def _propagate(
-        self, rule: Rule, weight: Tensor | None, x: Tensor, bias: Tensor | None, relu: bool
-    ) -> Tensor:
-        if weight is not self._weight or is_learned(weight):
+
+class _Sampled(Adjacency):
+    def __init__(
+        self, whole: Graph, nodes: Tensor, topology: Topology, place: Tensor, boost: Tensor
+    ) -> None:
+        super().__init__(topology, whole._weight, whole._from_matrix)
+        self.whole, self.nodes, self.place, self.boost = whole, nodes, place, boost
+
+    def checked_weight(self, edge_weight: Tensor) -> Tensor:
+        raise ValueError("a Batch takes only the fixed weights that its Graph was built with")
+
+    def aggregate(self, rule: Rule, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+        if is_learned(self.weight):
             raise ValueError("a Batch takes only the fixed weights that its Graph was built with")
         if rule.reverse:
             raise ValueError('a Batch holds in-edges, so flow must be "source_to_target"')
-        whole = kernels.matrix_for(self._whole, rule, False, x.dtype)[1]
-        value = self._boost.to(sum_type(x.dtype))
-        if whole.value is not None:
-            value = value * whole.value[self._place]
-        if whole.row_scale is not None:
-            value = value * whole.row_scale[self.nodes][self._edges.edges[1]]
-        diagonal = None if whole.diagonal is None else whole.diagonal[self.nodes]
-        edges = reweighted(self._edges, value)
-        return autograd.aggregate(edges, Rule(), x, bias, relu, diagonal=diagonal)
+        whole, dtype = topology_of(self.whole._edges), sum_type(x.dtype)
+        value, diagonal = values_of(
+            whole, self.weight, rule, dtype, whole.weights.derived(self.weight)
+        )
+        value = self.boost.to(dtype) if value is None else self.boost.to(dtype) * value[self.place]
+        diagonal = None if diagonal is None else diagonal[self.nodes]
+        return aggregate(self.edges, value, x, bias=bias, relu=relu, diagonal=diagonal)
 
 
-def square_csr(graph: Graph) -> Csr:
-    if not isinstance(graph, Graph) or graph._adjacency.topology is None:
+def square_csr(graph: Graph) -> "Csr":
+    if not isinstance(graph, Graph) or not isinstance(graph._edges, Topology):
         raise TypeError(f"graph is a {type(graph).__name__}; use Graph.from_edge_index on it")
     if not isinstance(graph.num_nodes, int):
         raise ValueError(f"the graph has {graph.num_nodes} sources and targets; it must be square")
-    return graph._adjacency.topology.borrow().csr(False)
+    return graph._edges.borrow().csr(False)
 
 
 def node_ids(name: str, nodes: Tensor, graph: Graph) -> Tensor:
     """Checked ids in int64, from ids or from a mask."""
-    count = graph._adjacency.num_targets
+    count = graph._edges.num_targets
     nodes = torch.as_tensor(nodes, device=graph.device)
     if nodes.dtype == torch.bool and nodes.shape == (count,):
         return nodes.nonzero().squeeze(1)

@@ -10,7 +10,7 @@ from .._ops.functional import gcn_aggregate, spmm
 
 def is_undirected(graph: Graph) -> bool:
     """Tests u·Av = v·Au on random vectors, which holds for all of them only if A is symmetric."""
-    shape, generator = (graph._adjacency.num_targets, 2), torch.Generator().manual_seed(0)
+    shape, generator = (graph._edges.num_targets, 2), torch.Generator().manual_seed(0)
     vectors = torch.randn(shape, dtype=torch.float64, generator=generator).to(graph.device)
     products = spmm(graph, vectors)
     there, back = (vectors.flip(1) * products).sum(0)
@@ -19,7 +19,7 @@ def is_undirected(graph: Graph) -> bool:
 
 def lambda_max(graph: Graph) -> float:
     """To about three digits. It is 2, the upper bound, where the spectrum need not be real."""
-    nodes = graph._adjacency.num_targets
+    nodes = graph._edges.num_targets
     if nodes < 3 or not is_undirected(graph):
         return 2.0
 

@@ -19,9 +19,9 @@ def random_walks(graph: Graph, starts: Tensor, length: int) -> Tensor:
 class Walker:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.csr, self.mass = graph, square_csr(graph), None
-        adjacency = graph._adjacency
-        if adjacency.weight is not None and adjacency.topology is not None:
-            weight = adjacency.topology.in_csr_order(adjacency.weight.detach(), False).double()
+        if graph._weight is not None:
+            weight = graph._weight.detach().double()
+            weight = weight if self.csr.order is None else weight[self.csr.order]
             if not (weight.isfinite() & (weight >= 0)).all():
                 raise ValueError(
                     "a random walk needs edge weights that are finite and not negative"

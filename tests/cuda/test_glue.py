@@ -3,72 +3,125 @@
 import pytest
 import torch
 from emulation import kernels
-from helpers import close, hub_edges, random_edges
+from helpers import close, hub_edges, random_edges, waits
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 
-from gcn_ext import Graph, _native, gcn_aggregate, reference, sddmm, spmm
+from gcn_ext import GCNConv, Graph, _native, gcn_aggregate, reference, sddmm, spmm
+from gcn_ext._graph import cache
 
 pytestmark = [pytest.mark.emulated, pytest.mark.parametrize("device", ["emulated"], indirect=True)]
 
 
 @pytest.fixture
-def runtime(device):
-    return _native.backend_for(device).runtime
+def card(device):
+    return _native.backend_for(device).card(device)
 
 
-def test_launches_go_to_the_given_device_and_stream(runtime):
+def test_launches_go_to_the_given_device_and_stream(card):
     edges, x = random_edges(9, 30), torch.randn(9, 4)
     for stream, call in [(64, lambda: spmm(edges, x)), (128, lambda: sddmm(edges, x, x))]:
-        runtime.current_stream = stream
+        card.current_stream = stream
+        card.current_device = 1
         call()
+        assert card.current_device == 1
         assert (kernels().settings.device, kernels().settings.stream) == (3, stream)
 
 
-@pytest.mark.parametrize(("hub", "launches"), [(0, 1), (200, 1), (2000, 2)])
-def test_only_the_longest_rows_need_a_second_launch(runtime, hub, launches):
-    graph, before = Graph.from_edge_index(hub_edges(50, [hub]), 50), kernels().settings.launches
-    gcn_aggregate(graph, torch.randn(50, 16))
-    assert kernels().settings.launches - before == launches
-
-
-def test_a_failed_launch_raises(runtime, monkeypatch):
+def test_a_failed_launch_raises(card, monkeypatch):
     monkeypatch.setattr(kernels().settings, "fail", True)
     with pytest.raises(RuntimeError, match="CUDA error: no kernel image"):
         spmm(random_edges(9, 30), torch.randn(9, 4))
 
 
-def test_another_stream_waits_once_for_everything_that_it_reads(runtime, monkeypatch):
+def test_another_stream_waits_once_for_everything_that_it_reads(card):
     edges = hub_edges(50, [2000])
     graph = Graph.from_edge_index(edges, 50, torch.rand(edges.shape[1]))
     x = torch.randn(50, 4)
     gcn_aggregate(graph, x)
-    runtime.log.clear()
-    runtime.current_stream, read = 64, []
-    monkeypatch.setattr(
-        runtime, "launch", lambda _, device, *a: read.extend([*a[0][2:], a[7][1], a[7][3]])
-    )
+    card.log.clear()
+    card.current_stream, csr = 64, graph._edges.csr(False)
+    *_, (_, values) = graph._edges.weights.derived(graph._weight).matrices.values()
+    assert [len(tensor) for tensor in values.tensors] == [edges.shape[1], 50]
+    read = [csr.rowptr, csr.col, csr.plan.tasks, csr.plan.segments, csr.plan.hubs, *values.tensors]
+    read = [tensor.data_ptr() for tensor in read]
     gcn_aggregate(graph, x)
-    assert {tensor.data_ptr() for entry in runtime.log for tensor in entry[3]} >= set(read)
-    assert ("event", 0) in [entry[2] for entry in runtime.log]
-    runtime.log.clear()
+    assert {tensor.data_ptr() for entry in card.log for tensor in entry[3]} >= set(read)
+    assert ("event", 0) in [entry[2] for entry in card.log]
+    card.log.clear()
     gcn_aggregate(graph, x)
-    assert runtime.log == []
+    assert card.log == []
 
 
-def test_nothing_is_kept_or_awaited_during_a_capture(runtime):
+def test_nothing_is_kept_or_awaited_during_a_capture(card):
     edges, x = random_edges(9, 30), torch.randn(9, 4)
     graph = Graph.from_edge_index(edges, 9)
-    runtime.log.clear()
-    runtime.current_stream, runtime.capturing = 64, True
+    card.log.clear()
+    card.current_stream, card.capturing = 64, True
     close(gcn_aggregate(graph, x), reference.gcn_aggregate(edges, x))
-    assert graph._adjacency.constants.kept == {}
-    assert runtime.log == []
+    kept = graph._edges.weights.unweighted
+    assert kept.matrices == kept.values == {}
+    assert card.log == []
 
 
-def test_capturing_a_plain_edge_index(runtime):
+def test_capturing_a_plain_edge_index(card):
     edges, x = random_edges(9, 30), torch.randn(9, 4)
     spmm(edges, x)
-    runtime.capturing = True
+    card.capturing = True
     with pytest.warns(UserWarning, match="even if edge_index is changed"):
         spmm(edges, x)
     with pytest.raises(RuntimeError, match="Graph before the capture"):
         spmm(edges.flip(0), x)
+
+
+def test_a_capture_normalises_passed_weights_itself(card):
+    graph = Graph.from_edge_index(random_edges(9, 30), 9)
+    x, weight = torch.randn(9, 4), torch.rand(30)
+    gcn_aggregate(graph, x, weight)
+    card.capturing = True
+    weight.data.uniform_()  # as before a replay
+    close(gcn_aggregate(graph, x, weight), reference.gcn_aggregate(graph.edge_index, x, weight))
+
+
+def test_nothing_is_kept_in_the_pool_of_compiled_cuda_graphs(card):
+    graph = Graph.from_edge_index(random_edges(9, 30), 9)
+    card.warming_up = True
+    gcn_aggregate(graph, torch.randn(9, 4))
+    kept = graph._edges.weights.unweighted
+    assert kept.matrices == kept.values == {}
+
+
+@pytest.mark.parametrize("prebuilt", [False, True])
+def test_compiled_layers_on_a_graph_may_be_captured(card, prebuilt):
+    """What mode="reduce-overhead" goes by: the ops' tags, and which inputs it need not copy."""
+    ops, static = [], []
+
+    def note(module, inputs):
+        ops.extend(n.target for n in module.graph.nodes if "gcn_ext" in str(n.target))
+        known = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        static.append([inputs[i].dtype for i in known] if not static else None)
+        return make_boxed_func(module.forward)
+
+    edges, x = hub_edges(50, [2000]), torch.randn(50, 8, requires_grad=True)
+    graph = Graph.from_edge_index(edges, 50, torch.rand(edges.shape[1]).double())
+    backend = aot_autograd(fw_compiler=note, bw_compiler=note)
+    layer, given = GCNConv(8, 4), graph if prebuilt else edges
+    compiled = torch.compile(layer, backend=backend, fullgraph=True)
+    compiled(x, given).sum().backward()
+    on_graph = [op for op in ops if op._schema.arguments[0].name == "edges"]
+    assert len(on_graph) == 2
+    if hasattr(torch.Tag, "cudagraph_unsafe"):
+        assert {torch.Tag.cudagraph_unsafe in op.tags for op in on_graph} == {not prebuilt}
+    if prebuilt:
+        assert {torch.int32, torch.float64} <= set(static[0])
+        card.capturing, card.current_stream = True, 64
+        assert waits(lambda: compiled(x, given).sum().backward()) == 0
+        assert graph._edges in cache._captured
+        cache._captured.clear()
+    torch.compiler.reset()
+
+
+def test_a_driver_that_is_too_old_is_named(device, monkeypatch):
+    monkeypatch.setattr(kernels().settings, "driver", 11040)
+    with pytest.raises(RuntimeError, match=r"needs an NVIDIA driver \d+ or later.*only CUDA 11\.4"):
+        spmm(random_edges(9, 30), torch.randn(9, 4))

@@ -105,3 +105,50 @@ def test_more_than_2_to_the_31_outputs():
     x[-1], x[0] = 1, 2
     edges = torch.tensor([[nodes - 1, 0], [nodes - 2, nodes - 1]], device="cuda")
     assert spmm(edges, x)[-3:, -1].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_layer_under_reduce_overhead_follows_each_graph(warm):
+    (edges, x, weight), conv = problem(), GCNConv(32, 16).cuda()
+    compiled = torch.compile(conv, mode="reduce-overhead", fullgraph=True)
+    skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    # Each Graph has the size of the one before, and may get its memory.
+    for shift in range(3):
+        graph = Graph.from_edge_index((edges + shift) % 500, 500, weight)
+        if warm:
+            conv(x, graph).sum().backward()
+        for _ in range(4):  # a warm-up, a recording, and replays
+            x.normal_()
+            h = conv.lin(x).double()
+            exact = reference.gcn_aggregate(
+                graph.edge_index, h, weight, bias=conv.bias, self_loops="missing"
+            )
+            out = compiled(x, graph)
+            close(out, exact)
+            gradients = (
+                torch.autograd.grad(y.sin().sum(), conv.lin.weight)[0] for y in (out, exact)
+            )
+            close(*gradients)
+        del graph
+    assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
+    torch.compiler.reset()
+
+
+def test_a_layers_step_can_be_captured():
+    (edges, x, weight), conv = problem(), GCNConv(32, 16).cuda()
+    graph, captured = Graph.from_edge_index(edges, 500, weight), torch.cuda.CUDAGraph()
+
+    def step():
+        out = conv(x, graph)
+        return out.detach(), *torch.autograd.grad(out.sin().sum(), list(conv.parameters()))
+
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(captured, stream=stream):
+        results = step()
+    x.normal_()
+    captured.replay()
+    for ours, theirs in zip(results, step(), strict=True):
+        close(ours, theirs)

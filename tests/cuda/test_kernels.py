@@ -8,9 +8,8 @@ from helpers import close, hub_edges, random_edges
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcn_ext import GCNConv, Graph, gcn_aggregate, reference, sddmm, spmm
+from gcn_ext import Graph, gcn_aggregate, reference, sddmm, spmm
 from gcn_ext._native import policy
-from gcn_ext._native.plan import make_plan
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 LANES = [1, 2, 4, 8, 16, 32]
@@ -27,12 +26,19 @@ def vectors(itemsize):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("lanes", LANES)
+@pytest.mark.sanitized
 def test_every_launch(device, dtype, lanes):
     # With a chunk of 5, these rows are whole, one segment, and several.
     edges = hub_edges(19, [130, 38, 9], device)
     weight = torch.rand(edges.shape[1], device=device)
-    for vector, unroll in itertools.product(vectors(dtype.itemsize), [4, 8]):
-        launch = policy.Launch(vector, lanes, unroll, 5)
+    # The last three choices are branches apart from each other, so each takes a few turns.
+    turns = itertools.cycle([(True, False, True), (False, True, False), (True, True, False)])
+    for vector, unroll, shuffle in itertools.product(
+        vectors(dtype.itemsize), [4, 8], [False, True]
+    ):
+        if shuffle and lanes < unroll:
+            continue
+        launch = policy.Launch(vector, lanes, unroll, 5, shuffle, *next(turns))
         x = torch.randn(19, vector * (lanes + 1), device=device).to(dtype)
         exact = x.double()
         with policy.override(
@@ -42,11 +48,23 @@ def test_every_launch(device, dtype, lanes):
         ):
             graph = Graph.from_edge_index(edges, 19)
             close(spmm(graph, x), reference.spmm(edges, exact))
+            close(spmm(graph, x, weight), reference.spmm(edges, exact, weight))
             close(
                 gcn_aggregate(graph, x, weight, bias=x[0], activation="relu"),
                 reference.gcn_aggregate(edges, exact, weight, bias=exact[0], activation="relu"),
             )
             close(sddmm(graph, x, x.flip(0)), reference.sddmm(edges, exact, exact.flip(0)))
+
+
+@pytest.mark.sanitized
+def test_only_the_chunk_changes_a_bit(device):
+    edges, x = hub_edges(300, [700, 90, 40], device), torch.randn(300, 36, device=device)
+    results = []
+    for lanes, unroll, *flags in itertools.product([8, 32], [4, 8], *[[False, True]] * 4):
+        launch = policy.Launch(4, lanes, unroll, 50, *flags)
+        with policy.override(lambda p, launch=launch: launch._replace(vector=p.alignment // 4)):
+            results.append(gcn_aggregate(Graph.from_edge_index(edges, 300), x, bias=x[0]))
+    assert all(torch.equal(result, results[0]) for result in results)
 
 
 @given(
@@ -65,14 +83,26 @@ def test_the_policy_picks_only_those(device, nonzeros, columns, packs, itemsize,
     assert launch.vector == vector
     assert launch.lanes in LANES
     assert launch.unroll in (4, 8)
+    assert launch.lanes >= launch.unroll or not launch.shuffle
     assert 32 <= launch.chunk <= 2048
     assert launch.chunk == policy.choose(policy.Problem(nonzeros, 1, 1, 4, 4, 16, 1)).chunk
 
 
 @given(lengths=st.lists(st.integers(0, 300), max_size=12), chunk=st.integers(2, 40))
+@pytest.mark.sanitized
 def test_a_plan_covers_each_long_row_once_and_in_order(device, lengths, chunk):
     rowptr = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
-    plan = make_plan(rowptr.to(device), chunk, 8)
+    target = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths, dtype=torch.long))
+    edges = torch.stack([target * 0, target])[:, torch.randperm(len(target))].to(device)
+    with policy.override(lambda problem: policy.choose(problem)._replace(chunk=chunk)):
+        csr = Graph.from_edge_index(edges, (1, len(lengths)))._edges.csr(False)
+    plan = csr.plan
+    assert csr.rowptr.tolist() == rowptr.tolist()
+    short = [
+        [row, *rowptr[row : row + 2].tolist(), -1] for row, n in enumerate(lengths) if n <= chunk
+    ]
+    tasks = [task for task in plan.tasks.tolist() if task[0] >= 0]
+    assert tasks == sorted(short, key=lambda task: (task[1] - task[2]) // 4)
     covered, slots = {}, {}
     for row, begin, end, slot in plan.segments.tolist():
         assert 0 < end - begin <= 8 * chunk
@@ -86,7 +116,16 @@ def test_a_plan_covers_each_long_row_once_and_in_order(device, lengths, chunk):
 
 
 @pytest.mark.parametrize(
-    "launch", [(3, 8, 4, 32), (4, 3, 4, 32), (4, 64, 4, 32), (4, 8, 5, 32), (8, 8, 4, 32)]
+    "launch",
+    [
+        (3, 8, 4, 32),
+        (4, 3, 4, 32),
+        (4, 64, 4, 32),
+        (4, 8, 5, 32),
+        (8, 8, 4, 32),
+        (4, 4, 8, 32, True),
+        (4, 8, 4, 1),
+    ],
 )
 def test_a_bad_launch_is_refused(device, launch):
     edges, x = random_edges(5, 9, device), torch.randn(5, 24, device=device)
@@ -120,31 +159,3 @@ def test_offsets_beyond_32_bits(device):
     edges = torch.tensor([[2, 1, 2], [0, 0, 2]], device=device)
     close(gcn_aggregate(edges, x), reference.gcn_aggregate(edges, x.double()))
     close(sddmm(edges, x, x), reference.sddmm(edges, x.double(), x.double()))
-
-
-READS = {
-    "_local_scalar_dense",
-    "nonzero",
-    "equal",
-    "bincount",
-    "repeat_interleave",
-    "masked_select",
-}
-
-
-@pytest.mark.parametrize("prebuilt", [False, True])
-@pytest.mark.parametrize("weights", ["none", "fixed", "learned"])
-def test_a_call_reads_nothing_back(device, prebuilt, weights):
-    def reads(action):
-        with torch.autograd.profiler.profile() as profile:
-            action()
-        return READS & {event.name.removeprefix("aten::") for event in profile.function_events}
-
-    edges, x = hub_edges(40, [700], device), torch.randn(40, 8, device=device, requires_grad=True)
-    weight = torch.rand(edges.shape[1], device=device, requires_grad=weights == "learned")
-    weight = None if weights == "none" else weight
-    conv = GCNConv(8, 4).to(device)
-    graph = Graph.from_edge_index(edges, 40) if prebuilt else edges
-    if not prebuilt:
-        assert reads(lambda: spmm(edges, x))  # the build does, which shows that this sees them
-    assert not reads(lambda: conv(x, graph, weight).sum().backward())

@@ -5,21 +5,25 @@ import sys
 
 import pytest
 from emulation.build import build, sanitizer_environment
+from filelock import FileLock
 from helpers import ROOT
 
-KERNEL_TESTS = ["tests/test_aggregate.py", "tests/test_sddmm.py", "tests/cuda/test_kernels.py"]
+# Collecting only these is quicker.
+MARKED = [
+    path for path in ROOT.glob("tests/**/test_*.py") if "mark" + ".sanitized" in path.read_text()
+]
 
 
 def run_sanitized(module, order, *selection, **variables):
     environment = sanitizer_environment(module) | {"GCN_EXT_EMULATED_ORDER": order} | variables
-    command = [sys.executable, "-m", "pytest", "-qxs", "-m", "emulated", *selection]
+    command = [sys.executable, "-m", "pytest", "-qxs", "-m", "emulated and sanitized", *selection]
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     return result.returncode, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("order", ["forward", "reverse"])
 def test_the_kernels_are_clean(order):
-    status, output = run_sanitized(build(sanitized=True), order, *KERNEL_TESTS)
+    status, output = run_sanitized(build(sanitized=True), order, *MARKED)
     assert status == 0, output
     assert " passed" in output
 
@@ -27,13 +31,13 @@ def test_the_kernels_are_clean(order):
 # Each fault, what it replaces, and what must then be seen. One build holds all three.
 FAULTS = {
     "bounds": (
-        "u < count ? __ldg(col + u) : 0",
-        'u < count || planted("bounds") ? __ldg(col + u) : 0',
+        "has(u) ? __ldg(col + u) : 0",
+        'has(u) || planted("bounds") ? __ldg(col + u) : 0',
         "heap-buffer-overflow",
     ),
     "alignment": (
-        "static_cast<const T*>(args.x) + column);",
-        'static_cast<const T*>(args.x) + column + (kVector > 1 && planted("alignment")));',
+        "x_(args.x, active_ ? column_ : 0)",
+        'x_(args.x, active_ ? column_ + (kVector > 1 && planted("alignment")) : 0)',
         "misaligned address",
     ),
     "barrier": ("__syncthreads();", 'if (!planted("barrier")) __syncthreads();', "not close"),
@@ -46,14 +50,17 @@ static bool planted(const char* name) { return !std::strcmp(std::getenv("FAULT")
 
 @pytest.fixture(scope="module")
 def faulty_module():
-    source = (ROOT / "csrc/cuda/aggregate.cu").read_text()
+    sources = {name: (ROOT / "csrc/cuda" / name).read_text() for name in ("spmm.cu", "rows.cuh")}
     for sound, faulty, _ in FAULTS.values():
-        assert source.count(sound) == 1
-        source = source.replace(sound, faulty)
-    path = ROOT / "build" / "faulty.cu"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(PLANTED + source)
-    return build(sanitized=True, aggregate=path)
+        assert sum(source.count(sound) for source in sources.values()) == 1
+        sources = {name: source.replace(sound, faulty) for name, source in sources.items()}
+    sources["spmm.cu"] = PLANTED + sources["spmm.cu"]
+    folder = ROOT / "build" / "faulty"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        for name, source in sources.items():
+            (folder / name).write_text(source)
+        return build(sanitized=True, spmm=folder / "spmm.cu")
 
 
 @pytest.mark.parametrize("fault", [*FAULTS, "none"])

@@ -4,39 +4,40 @@ the device underneath."""
 import functools
 import importlib.util
 import os
-from types import SimpleNamespace
 
-from gcn_ext._native.cuda import CudaBackend, Runtime
+from gcn_ext._native.card import Card
+from gcn_ext._native.cuda import CudaBackend
 
 from .build import build
 
 
-class EmulatedRuntime(Runtime):
+class EmulatedCard(Card):
     """Work is done at once, so streams are only names, and what is asked of them is logged."""
 
-    def __init__(self):
-        self.current_stream, self.capturing, self.log = 0, False, []
+    def __init__(self, device):
+        self.index, self.memory, self.l2_bytes = 3, 16 << 30, 50 << 20
+        self.current_device, self.current_stream, self.log = 3, 0, []
+        self.capturing = self.warming_up = False
 
-    @staticmethod
-    def properties(device):
-        return SimpleNamespace(total_memory=16 << 30, L2_cache_size=50 << 20)
-
-    def stream(self, device):
+    def stream(self, index):
         return self.current_stream
 
-    def is_capturing(self, device):
+    def enter(self, index):
+        previous, self.current_device = self.current_device, index
+        return previous
+
+    leave = enter
+
+    def is_capturing(self):
         return self.capturing
 
-    def launch(self, kernel, device, *arguments):
-        kernel(*arguments, 3, self.current_stream)
+    def is_warming_up(self):
+        return self.warming_up
 
-    def finish(self, device):
-        self.log.append(("finish", self.current_stream))
-
-    def record(self, device):
+    def record(self):
         return ("event", self.current_stream)
 
-    def adopt(self, device, tensors, ready):
+    def adopt(self, tensors, ready):
         self.log.append(("adopt", self.current_stream, ready, tensors))
 
 
@@ -51,4 +52,4 @@ def kernels():
 
 
 def emulated_backend():
-    return CudaBackend(kernels(), EmulatedRuntime())
+    return CudaBackend(kernels(), EmulatedCard)

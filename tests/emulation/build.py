@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pybind11
 import pytest
+from filelock import FileLock
 from helpers import ROOT
 
 HERE = Path(__file__).parent
@@ -37,30 +38,33 @@ def _make(command, inputs, suffix):
     for path in inputs:
         digest.update(path.read_bytes())
     target = CACHE / (digest.hexdigest()[:20] + suffix)
-    if not target.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        partial = target.with_suffix(f".{os.getpid()}")
-        subprocess.run([*command, "-o", partial], check=True)
-        partial.replace(target)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):  # pytest's workers all want it at once
+        if not target.exists():
+            subprocess.run([*command, "-o", target.with_suffix(".part")], check=True)
+            target.with_suffix(".part").replace(target)
     return target
 
 
-def build(sanitized, aggregate=ROOT / "csrc/cuda/aggregate.cu"):
-    """The path of the module."""
+def build(sanitized, spmm=ROOT / "csrc/cuda/spmm.cu"):
+    """The path of the module. `spmm` may be a changed copy, with changed headers beside it."""
     system = [_toolkit_headers(), pybind11.get_include(), sysconfig.get_path("include")]
-    common = ["g++", "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
+    common = ["g++", "-std=c++17", "-Og", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
     common += [f"-isystem{path}" for path in system]
     common += [f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/cuda", '-DGCN_EXT_WITH_CUDA="emulated"']
+    common.append('-DGCN_EXT_DEVICE_TYPE="cpu"')
     checks = SANITIZE if sanitized else []
     kernel = [*checks, "-include", str(HERE / "cuda_on_cpu.h"), "-x", "c++"]
-    sources = {aggregate: kernel, ROOT / "csrc/cuda/sddmm.cu": kernel}
-    sources |= {HERE / "module.cpp": [], HERE / "scheduler.cpp": []}
+    kernels = [spmm, *(p for p in sorted(ROOT.glob("csrc/cuda/*.cu")) if p.name != "spmm.cu")]
+    sources = {HERE / "module.cpp": ["-O0"], HERE / "scheduler.cpp": []}
+    sources |= dict.fromkeys(kernels, kernel)
     patterns = ["*.h", "cuda/*h", "python/*.h"]
     headers = sorted(p for pattern in patterns for p in (ROOT / "csrc").glob(pattern))
     headers.append(HERE / "cuda_on_cpu.h")
 
     def compile_one(source):
-        return _make([*common, *sources[source], "-c", str(source)], [source, *headers], ".o")
+        inputs = [source, *sorted(source.parent.glob("*.cuh")), *headers]
+        return _make([*common, *sources[source], "-c", str(source)], inputs, ".o")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compile_one, sources))

@@ -18,12 +18,14 @@ struct Settings {
   int device = -1;       // these two record the latest launch
   uintptr_t stream = 0;
   int64_t launches = 0;
+  int driver = CUDART_VERSION;
   bool fail = false;  // refuse launches, as a device without a matching kernel would
 };
 extern Settings settings;
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
-uint64_t exchange(unsigned mask, uint64_t bits, int lane_mask);
+// Waits for the whole warp, and returns what each of its lanes sent.
+const uint64_t* exchange(unsigned mask, uint64_t bits);
 
 template <class Params>
 cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Params), const Params& params) {
@@ -36,19 +38,46 @@ extern uint3 threadIdx, blockIdx;
 void __syncthreads();
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+T __shfl_sync(unsigned mask, T value, int lane, int width) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  bits = emulation::exchange(mask, bits, lane_mask);
-  std::memcpy(&value, &bits, sizeof value);
+  const uint64_t* sent = emulation::exchange(mask, bits);
+  std::memcpy(&value, sent + threadIdx.x % 32 / width * width + lane % width, sizeof value);
   return value;
 }
 
-// A typed load, so that UBSan checks the alignment that the GPU demands.
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ lane_mask, 32);
+}
+
+inline int __any_sync(unsigned mask, int holds) {
+  const uint64_t* sent = emulation::exchange(mask, holds != 0);
+  for (int lane = 0; lane < 32; ++lane) {
+    if (sent[lane]) return 1;
+  }
+  return 0;
+}
+
+// Typed accesses, so that UBSan checks the alignment that the GPU demands.
 template <class T>
 T __ldg(const T* from) {
   return *from;
 }
+
+template <class T>
+T __ldcs(const T* from) {
+  return *from;
+}
+
+template <class T>
+void __stcs(T* to, T value) {
+  *to = value;
+}
+
+// Only for integers, as the kernels may have no others.
+inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
+inline void atomicOr(int* to, int value) { *to |= value; }
 
 #define cudaLaunchKernelEx emulation::launch
 #define __launch_bounds__(...)

@@ -1,6 +1,6 @@
 // The product's own CUDA bindings, over the emulation.
 #include "cuda_on_cpu.h"
-#include "python/bind_cuda.h"
+#include "python/cuda_csr.h"
 
 PYBIND11_MODULE(emulated_cuda, m) {
   using emulation::Settings;
@@ -8,6 +8,7 @@ PYBIND11_MODULE(emulated_cuda, m) {
   pybind11::class_<Settings>(m, "Settings")
       .def_readwrite("reverse", &Settings::reverse)
       .def_readwrite("fail", &Settings::fail)
+      .def_readwrite("driver", &Settings::driver)
       .def_readonly("device", &Settings::device)
       .def_readonly("stream", &Settings::stream)
       .def_readonly("launches", &Settings::launches);

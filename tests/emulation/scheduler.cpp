@@ -2,10 +2,9 @@
 // the schedule most likely to expose a missing one.
 #include <ucontext.h>
 
-#include <cstdio>
+#include <algorithm>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "cuda_on_cpu.h"
 
@@ -20,43 +19,52 @@ namespace {
 constexpr unsigned kWarp = 32, kMaxThreads = 1024;
 constexpr size_t kStack = 64 << 10;
 
-enum class State { kNew, kReady, kAtBarrier, kAtShuffle, kDone };
+enum class State { kAtBarrier, kAtShuffle, kDone };
+
+// swapcontext makes a system call, so it only starts each fiber, and GCC's bare jumps do the rest.
+using Place = void* [5];
 
 struct Thread {
   State state;
-  ucontext_t context;
+  Place place;
   std::unique_ptr<char[]> stack;
-  uint64_t sent, received;
-  unsigned mask;
-  int lane_mask;
+  bool whole_warp;
 };
 
 std::mutex one_grid_at_a_time;
 Thread threads[kMaxThreads];
-ucontext_t scheduler;
+uint64_t sent[kMaxThreads], received[kMaxThreads];
+Place scheduler;
 const std::function<void()>* body;
-unsigned block_size, step;
+unsigned block_size;
 
 unsigned in_order(unsigned i, unsigned count) { return settings.reverse ? count - 1 - i : i; }
 
-// A fiber goes on to the next thread when its own ends, so that few of them cost a switch.
+__attribute__((noinline)) void jump(Place to) { __builtin_longjmp(to, 1); }
+
+__attribute__((noinline)) void wait(State state) {
+  Thread& self = threads[threadIdx.x];
+  self.state = state;
+  if (!__builtin_setjmp(self.place)) jump(scheduler);
+}
+
+// A fiber serves the same thread of every block.
 void fiber() {
   for (;;) {
     (*body)();
-    threads[threadIdx.x].state = State::kDone;
-    if (step + 1 == block_size) return;
-    const unsigned next = in_order(step + 1, block_size);
-    if (threads[next].state != State::kNew) return;
-    ++step;
-    std::swap(threads[next].stack, threads[threadIdx.x].stack);
-    threadIdx.x = next;
+    wait(State::kDone);
   }
 }
 
-void wait(State state) {
-  Thread& self = threads[threadIdx.x];
-  self.state = state;
-  swapcontext(&self.context, &scheduler);
+__attribute__((noinline)) void resume(Thread& thread) {
+  if (__builtin_setjmp(scheduler)) return;
+  if (thread.stack) jump(thread.place);
+  static ucontext_t start;
+  thread.stack.reset(new char[kStack]);
+  getcontext(&start);
+  start.uc_stack = {thread.stack.get(), 0, kStack};
+  makecontext(&start, fiber, 0);
+  setcontext(&start);
 }
 
 unsigned count(State state, unsigned first, unsigned last) {
@@ -65,43 +73,27 @@ unsigned count(State state, unsigned first, unsigned last) {
   return found;
 }
 
-// Stricter than the hardware: a barrier needs the whole block, and a shuffle the whole warp.
-bool release_waiting() {
-  bool released = false;
-  if (count(State::kAtBarrier, 0, block_size) == block_size) {
-    for (unsigned t = 0; t < block_size; ++t) threads[t].state = State::kReady;
-    return true;
-  }
-  for (unsigned first = 0; first + kWarp <= block_size; first += kWarp) {
-    if (count(State::kAtShuffle, first, first + kWarp) != kWarp) continue;
+// Stricter than the hardware: a shuffle needs the whole warp.
+void run_warp(unsigned first) {
+  for (;;) {
+    for (unsigned step = 0; step < kWarp; ++step)
+      resume(threads[threadIdx.x = first + in_order(step, kWarp)]);
     for (unsigned t = first; t < first + kWarp; ++t) {
-      if (threads[t].mask != 0xffffffffu || threads[t].lane_mask >= int{kWarp}) return false;
-      threads[t].received = threads[t ^ threads[t].lane_mask].sent;
-      threads[t].state = State::kReady;
+      if (threads[t].state != State::kAtShuffle || !threads[t].whole_warp) return;
     }
-    released = true;
+    std::copy_n(sent + first, kWarp, received + first);
   }
-  return released;
 }
 
+// And a barrier needs the whole block.
 bool run_block() {
-  for (unsigned t = 0; t < block_size; ++t) threads[t].state = State::kNew;
+  const unsigned warps = block_size / kWarp;
   do {
-    for (step = 0; step < block_size; ++step) {
-      Thread& thread = threads[threadIdx.x = in_order(step, block_size)];
-      if (thread.state == State::kNew) {
-        if (!thread.stack) thread.stack.reset(new char[kStack]);
-        getcontext(&thread.context);
-        thread.context.uc_stack = {thread.stack.get(), 0, kStack};
-        thread.context.uc_link = &scheduler;
-        makecontext(&thread.context, fiber, 0);
-      } else if (thread.state != State::kReady) {
-        continue;
-      }
-      swapcontext(&scheduler, &thread.context);
-    }
-  } while (release_waiting());
-  return count(State::kDone, 0, block_size) == block_size;
+    for (unsigned step = 0; step < warps; ++step) run_warp(in_order(step, warps) * kWarp);
+  } while (count(State::kAtBarrier, 0, block_size) == block_size);
+  if (count(State::kDone, 0, block_size) == block_size) return true;
+  for (Thread& thread : threads) thread.stack.reset();  // some are stuck
+  return false;
 }
 
 }  // namespace
@@ -111,7 +103,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   const dim3 grid = config.gridDim, block = config.blockDim;
   if (settings.fail) return cudaErrorNoKernelImageForDevice;
   if (grid.x < 1 || grid.x > 0x7fffffffu || grid.y < 1 || grid.y > 65535 || grid.z != 1 ||
-      block.x < 1 || block.x > kMaxThreads || block.y != 1 || block.z != 1) {
+      block.x < 1 || block.x % kWarp || block.x > kMaxThreads || block.y != 1 || block.z != 1) {
     return cudaErrorInvalidConfiguration;
   }
   settings.stream = reinterpret_cast<uintptr_t>(config.stream);
@@ -127,13 +119,11 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   return cudaSuccess;
 }
 
-uint64_t exchange(unsigned mask, uint64_t bits, int lane_mask) {
-  Thread& self = threads[threadIdx.x];
-  self.sent = bits;
-  self.mask = mask;
-  self.lane_mask = lane_mask;
+const uint64_t* exchange(unsigned mask, uint64_t bits) {
+  sent[threadIdx.x] = bits;
+  threads[threadIdx.x].whole_warp = mask == 0xffffffffu;
   wait(State::kAtShuffle);
-  return self.received;
+  return received + threadIdx.x / kWarp * kWarp;
 }
 
 }  // namespace emulation
@@ -142,6 +132,11 @@ void __syncthreads() { emulation::wait(emulation::State::kAtBarrier); }
 
 cudaError_t cudaSetDevice(int device) {
   emulation::settings.device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = emulation::settings.driver;
   return cudaSuccess;
 }
 

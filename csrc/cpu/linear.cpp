@@ -1,7 +1,4 @@
 // The two dense products of a layer, whose matrices are very tall and narrow.
-#include <memory>
-#include <new>
-
 #include "api.h"
 #include "isa.h"
 #include "memory.h"
@@ -15,18 +12,9 @@ constexpr int64_t kBlockRows = 48;
 // Multiply-adds that take a few microseconds.
 constexpr int64_t kGrain = 1 << 18;
 
-// Vectors that straddle cache lines would take two loads each.
 template <class T>
-auto aligned_array(int64_t count) {
-  constexpr std::align_val_t kLine{64};
-  const auto release = [=](T* data) { ::operator delete(data, kLine); };
-  return std::unique_ptr<T[], decltype(release)>(
-      static_cast<T*>(::operator new(count * sizeof(T), kLine)), release);
-}
-
-template <class T>
-void transform_typed(const TransformArgs& args, int threads) {
-  const int64_t inner = args.x.width, width = args.width;
+void linear_typed(const LinearArgs& args, int threads) {
+  const int64_t inner = args.inner, width = args.width;
   const auto weight = aligned_array<T>(inner * width);
   for (int64_t k = 0; k < inner; ++k) {
     const T* from = static_cast<const T*>(args.weight) + k * args.weight_row;
@@ -51,7 +39,7 @@ void transform_typed(const TransformArgs& args, int threads) {
 // thread count does not change the bits.
 template <class T>
 void outer_typed(const OuterArgs& args, int threads) {
-  const int64_t height = args.a.width, width = args.b.width;
+  const int64_t height = args.a_width, width = args.b_width;
   const int64_t size = height * width + height;
   const int64_t most =
       std::clamp<int64_t>(args.rows / (8 * std::max<int64_t>(height, kBlockRows)), 1, 64);
@@ -91,11 +79,11 @@ void outer_typed(const OuterArgs& args, int threads) {
 
 }  // namespace
 
-void transform(const TransformArgs& args, int threads) {
-  (args.dtype == Dtype::kFloat32 ? transform_typed<float> : transform_typed<double>)(args, threads);
+void run(const LinearArgs& args, int threads) {
+  (args.dtype == Dtype::kFloat32 ? linear_typed<float> : linear_typed<double>)(args, threads);
 }
 
-void outer(const OuterArgs& args, int threads) {
+void run(const OuterArgs& args, int threads) {
   (args.dtype == Dtype::kFloat32 ? outer_typed<float> : outer_typed<double>)(args, threads);
 }
 

@@ -1,10 +1,11 @@
-"""Checks tensors and brings them into the layouts that the kernels read."""
+"""The types and layouts that the kernels read, and the errors for tensors that cannot have them."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-# The values of Dtype in csrc/args.h.
-DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def sum_type(dtype: torch.dtype) -> torch.dtype:
@@ -29,7 +30,7 @@ def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
 
 def check_features(name: str, x: Tensor, rows: int, device: torch.device) -> None:
     """Requires dense floats of shape [..., rows, features] on `device`."""
-    if x.dtype not in DTYPE_CODES:
+    if x.dtype not in FLOATS:
         raise TypeError(
             f"{name} has dtype {x.dtype}; it must be float16, bfloat16, float32 or float64, "
             f"as from {name}.float()"
@@ -41,47 +42,42 @@ def check_features(name: str, x: Tensor, rows: int, device: torch.device) -> Non
     check_device(name, x, device)
 
 
-def wrong_rows(name: str, shape: tuple[int, ...], rows: int) -> ValueError:
+def wrong_rows(name: str, shape: Sequence[int], rows: int) -> ValueError:
     return ValueError(
         f"{name} has shape {list(shape)}; it must be [..., {rows}, features], with one row "
         f"for each of the {rows} nodes. Reshape it, or build the graph with another num_nodes"
     )
 
 
-def check_vector(name: str, values: Tensor, length: int, device: torch.device) -> None:
+def check_array(name: str, values: Tensor, shape: tuple[int, ...], device: torch.device) -> None:
     if values.is_complex() or values.layout != torch.strided:
         raise TypeError(f"{name} is {values.dtype}, {values.layout}; it must be real and dense")
-    if values.shape != (length,):
-        raise ValueError(f"{name} has shape {list(values.shape)}; it must be [{length}]")
+    if values.shape != shape:
+        raise ValueError(f"{name} has shape {list(values.shape)}; it must be {list(shape)}")
     check_device(name, values, device)
 
 
-def in_memory(tensor: Tensor) -> Tensor:
-    """The tensor with its values in its storage, which lazy negation and zeros leave undone."""
-    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+# csrc/python/call.h calls the next two for a tensor that it cannot read as it is.
 
 
-def feature_rows(name: str, x: Tensor, rows: int, device: torch.device) -> Tensor:
-    """`x` as a matrix whose rows are contiguous, though they may be any distance apart."""
+def as_rows(name: str, x: Tensor, rows: int, device: torch.device) -> Tensor:
     check_features(name, x, rows, device)
     if x.dim() != 2:
         raise ValueError(f"{name} has shape {list(x.shape)}; it must be [{rows}, features]")
-    return in_memory(x if x.stride()[1] == 1 else x.contiguous())
+    return _in_memory(x)
 
 
-def vector(
-    name: str, values: Tensor | None, length: int, dtype: torch.dtype, device: torch.device
-) -> Tensor | None:
-    if values is None:
-        return None
-    check_vector(name, values, length, device)
-    return in_memory(values if values.dtype == dtype else values.to(dtype)).contiguous()
+def as_array(
+    name: str, values: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    check_array(name, values, shape, device)
+    return _in_memory(values).to(dtype)
 
 
-def address(tensor: Tensor | None) -> int:
-    if tensor is None:
-        return 0
-    pointer = tensor.data_ptr()
-    if not pointer and tensor.numel():
+def _in_memory(tensor: Tensor) -> Tensor:
+    """Contiguous, with its values in its storage, which lazy negation and zeros leave undone."""
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return tensor.clone(memory_format=torch.contiguous_format)
+    if tensor.numel() and not tensor.data_ptr():
         raise RuntimeError(f"a tensor of shape {list(tensor.shape)} has had its storage freed")
-    return pointer
+    return tensor.contiguous()

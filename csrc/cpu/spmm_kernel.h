@@ -1,4 +1,4 @@
-// The aggregate kernel, compiled once for each instruction set.
+// The sparse product's kernel, compiled once for each instruction set.
 //
 // One thread owns a whole output row and keeps a block of its columns in registers. The order of
 // a row's sum depends only on its length and the width, so any split of the rows, and any order of
@@ -15,6 +15,18 @@ namespace {
 constexpr int32_t kSegment = 1024;
 constexpr int kLine = 64;
 
+// The values of any segment of a matrix that has none.
+template <class T>
+struct Ones {
+  T value[kSegment];
+  constexpr Ones() : value() {
+    for (T& one : value) one = 1;
+  }
+};
+
+template <class T>
+constexpr Ones<T> kOnes;
+
 // The address may lie past its buffer, which a prefetch allows and pointer arithmetic does not.
 template <int kLines, bool kWrite = false, int kLocality = 3>
 GCN_INLINE void prefetch(const void* base, int64_t bytes) {
@@ -26,9 +38,10 @@ GCN_INLINE void prefetch(const void* base, int64_t bytes) {
 }
 
 // With kFar, x is beyond L2, and each gather starts to load a later one.
-template <class Columns, bool kWeighted, bool kFar>
+template <class Columns, bool kFar>
 class ColumnBlock {
-  using T = typename Columns::T;
+  using Stored = typename Columns::Stored;
+  using T = SumType<Stored>;
   using S = typename Columns::S;
   using Vec = typename S::Vec;
   static constexpr int kVecs = Columns::kVecs;
@@ -38,40 +51,31 @@ class ColumnBlock {
 
   // Narrow blocks need independent sums to hide the latency of an addition.
   static constexpr int kChains = kVecs <= 2 ? 4 : kVecs <= 4 ? 2 : 1;
-  static constexpr int kLines = ceil_div(sizeof(Sum), kLine);
+  static constexpr int kLines = ceil_div(sizeof(Sum) / sizeof(T) * sizeof(Stored), kLine);
   static constexpr int kEdgesAhead = lesser(kMaxEdgesAhead, 64 / kLines + 2);
 
   Columns columns_;
   const int32_t* col_;
   const T* value_;
-  const T* x_;
+  const Stored* x_;
   int64_t stride_;
 
-  ColumnBlock(const AggregateArgs& args, int64_t column, int64_t span)
+  ColumnBlock(const SpmmArgs& args, int64_t column, int64_t span)
       : columns_(span),
-        col_(args.col),
+        col_(args.csr.col),
         value_(static_cast<const T*>(args.value)),
-        x_(static_cast<const T*>(args.x) + column),
-        stride_(args.x_stride) {}
+        x_(static_cast<const Stored*>(args.x.data) + column),
+        stride_(args.x.stride) {}
 
-  GCN_INLINE void add_row(Sum& sum, const T* row) const {
-    GCN_UNROLL
-    for (int v = 0; v < kVecs; ++v) sum.v[v] += columns_.load(row, v);
-  }
-
-  GCN_INLINE void add_row(Sum& sum, const T* row, T weight) const {
+  GCN_INLINE void add_row(Sum& sum, const Stored* row, T weight) const {
     const Vec w = S::splat(weight);
     GCN_UNROLL
     for (int v = 0; v < kVecs; ++v) sum.v[v] = S::fma(w, columns_.load(row, v), sum.v[v]);
   }
 
-  GCN_INLINE void add_edge(Sum& sum, int64_t k) const {
-    if constexpr (kFar) prefetch<kLines>(x_ + col_[k + kEdgesAhead] * stride_, 0);
-    if constexpr (kWeighted) {
-      add_row(sum, x_ + col_[k] * stride_, value_[k]);
-    } else {
-      add_row(sum, x_ + col_[k] * stride_);
-    }
+  GCN_INLINE void add_edge(Sum& sum, const int32_t* col, T weight) const {
+    if constexpr (kFar) prefetch<kLines>(x_ + col[kEdgesAhead] * stride_, 0);
+    add_row(sum, x_ + *col * stride_, weight);
   }
 
   static GCN_INLINE void add(Sum& sum, const Sum& other) {
@@ -79,98 +83,95 @@ class ColumnBlock {
     for (int v = 0; v < kVecs; ++v) sum.v[v] += other.v[v];
   }
 
-  GCN_INLINE void store(T* row, const Sum& sum) const {
-    GCN_UNROLL
-    for (int v = 0; v < kVecs; ++v) columns_.store(row, v, sum.v[v]);
-  }
-
   // The CPU's own prefetcher stops at the end of each page.
-  GCN_INLINE void prefetch_entries(int64_t k) const {
+  static GCN_INLINE void prefetch_entries(const int32_t* col, const T* value) {
     constexpr int kAhead = 512;
-    prefetch<1>(col_, (k + kAhead) * sizeof(int32_t));
-    if constexpr (kWeighted) prefetch<1>(value_, (k + kAhead) * sizeof(T));
+    prefetch<1>(col, kAhead * sizeof(int32_t));
+    prefetch<1>(value, kAhead * sizeof(T));
   }
 
-  GCN_INLINE Sum sum_edges(int64_t k, int64_t end) const {
+  GCN_INLINE Sum sum_segment(int64_t begin, int64_t count) const {
+    const int32_t* col = col_ + begin;
+    const T* value = value_ ? value_ + begin : kOnes<T>.value;
     Sum sum = {};
+    int64_t k = 0;
     if constexpr (kChains > 1) {
-      if (end - k >= 16) {
+      if (count >= 16) {
         Sum chain[kChains - 1] = {};
-        for (; k + kChains <= end; k += kChains) {
-          if constexpr (kFar && kLines == 1) prefetch_entries(k);
-          add_edge(sum, k);
+        for (; k + kChains <= count; k += kChains) {
+          if constexpr (kFar && kLines == 1) prefetch_entries(col + k, value + k);
+          add_edge(sum, col + k, value[k]);
           GCN_UNROLL
-          for (int c = 1; c < kChains; ++c) add_edge(chain[c - 1], k + c);
+          for (int c = 1; c < kChains; ++c) add_edge(chain[c - 1], col + k + c, value[k + c]);
         }
         GCN_UNROLL
         for (int c = 1; c < kChains; ++c) add(sum, chain[c - 1]);
       }
     }
-    for (; k < end; ++k) add_edge(sum, k);
+    for (; k < count; ++k) add_edge(sum, col + k, value[k]);
     return sum;
   }
 
-  static __attribute__((noinline)) void sum_hub(ColumnBlock self, int64_t k, int64_t end, T* out) {
+  static __attribute__((noinline)) void sum_hub(ColumnBlock self, int64_t k, int64_t end, Vec* to) {
     Sum total = {};
-    for (; k < end; k += kSegment) add(total, self.sum_edges(k, lesser(k + kSegment, end)));
-    self.store(out, total);
+    for (; k < end; k += kSegment)
+      add(total, self.sum_segment(k, lesser<int64_t>(kSegment, end - k)));
+    GCN_UNROLL
+    for (int v = 0; v < kVecs; ++v) to[v] = total.v[v];
   }
 
  public:
-  static void run(const AggregateArgs& args, const RowRange& range, int64_t column, int64_t span) {
+  static void run(const SpmmArgs& args, const RowRange& range, int64_t column, int64_t span) {
     const ColumnBlock self(args, column, span);
-    const int32_t* rowptr = args.rowptr;
+    const int32_t* rowptr = args.csr.rowptr;
     const int32_t* row_id = range.row_id;
-    const T* row_scale = static_cast<const T*>(args.row_scale);
     const T* diagonal = static_cast<const T*>(args.diagonal);
     const T* bias = args.bias ? static_cast<const T*>(args.bias) + column : nullptr;
     const bool relu = args.relu;
-    const int64_t width = args.width, last = range.last, ahead = range.rows_ahead;
-    T* const outputs = static_cast<T*>(args.out) + column;
+    const int64_t width = range.out_stride, last = range.last, ahead = range.rows_ahead;
+    Stored* const outputs = static_cast<Stored*>(args.out) + column;
 
     for (int64_t r = range.first; r < last; ++r) {
       const int64_t begin = rowptr[r], end = rowptr[r + 1], i = row_id ? row_id[r] : r;
-      T* out = outputs + i * width;
       if (kFar && ahead) {
-        self.prefetch_entries(begin);
-        prefetch<kLines, true, 2>(outputs, (r + ahead) * width * sizeof(T));
-        if (diagonal) prefetch<kLines, false, 2>(self.x_, (r + ahead) * self.stride_ * sizeof(T));
+        if (self.value_) prefetch_entries(self.col_ + begin, self.value_ + begin);
+        prefetch<kLines, true, 2>(outputs, (r + ahead) * width * sizeof(Stored));
+        if (diagonal)
+          prefetch<kLines, false, 2>(self.x_, (r + ahead) * self.stride_ * sizeof(Stored));
       }
       Sum sum;
       if (__builtin_expect(end - begin <= kSegment, 1)) {
-        sum = self.sum_edges(begin, end);
+        sum = self.sum_segment(begin, end - begin);
       } else {
-        sum_hub(self, begin, end, out);
+        Vec total[kVecs];  // apart from `sum`, which would otherwise live in memory
+        sum_hub(self, begin, end, total);
         GCN_UNROLL
-        for (int v = 0; v < kVecs; ++v) sum.v[v] = self.columns_.load(out, v);
-      }
-      if (row_scale) {
-        const Vec scale = S::splat(row_scale[i]);
-        GCN_UNROLL
-        for (int v = 0; v < kVecs; ++v) sum.v[v] *= scale;
+        for (int v = 0; v < kVecs; ++v) sum.v[v] = total[v];
       }
       if (diagonal && diagonal[i] != 0) self.add_row(sum, self.x_ + i * self.stride_, diagonal[i]);
-      if (bias) self.add_row(sum, bias);
+      if (bias) {
+        GCN_UNROLL
+        for (int v = 0; v < kVecs; ++v) sum.v[v] += self.columns_.load(bias, v);
+      }
       if (relu) {
         GCN_UNROLL
         for (int v = 0; v < kVecs; ++v) sum.v[v] = S::relu(sum.v[v]);
       }
-      self.store(out, sum);
+      GCN_UNROLL
+      for (int v = 0; v < kVecs; ++v) self.columns_.store(outputs + i * width, v, sum.v[v]);
     }
   }
 };
 
 template <class Columns>
-void run_columns(const AggregateArgs& args, const RowRange& range, int64_t column, int64_t span) {
-  constexpr decltype(&run_columns<Columns>) kKernels[2][2] = {
-      {ColumnBlock<Columns, false, false>::run, ColumnBlock<Columns, false, true>::run},
-      {ColumnBlock<Columns, true, false>::run, ColumnBlock<Columns, true, true>::run}};
-  kKernels[args.value != nullptr][range.far](args, range, column, span);
+void run_columns(const SpmmArgs& args, const RowRange& range, int64_t column, int64_t span) {
+  const auto run = range.far ? ColumnBlock<Columns, true>::run : ColumnBlock<Columns, false>::run;
+  run(args, range, column, span);
 }
 
 // Runs the block with the fewest vectors, up to kVecs, that cover `span` columns.
 template <class T, int kLanes, int kVecs>
-void run_block(const AggregateArgs& args, const RowRange& range, int64_t column, int64_t span) {
+void run_block(const SpmmArgs& args, const RowRange& range, int64_t column, int64_t span) {
   if constexpr (kVecs > 1) {
     if (span <= (kVecs - 1) * kLanes) {
       return run_block<T, kLanes, kVecs - 1>(args, range, column, span);
@@ -180,11 +181,9 @@ void run_block(const AggregateArgs& args, const RowRange& range, int64_t column,
 }
 
 template <class T, int kLanes, int kMaxVecs>
-void aggregate_typed(const AggregateArgs& args, const RowRange& range) {
+void spmm_typed(const SpmmArgs& args, const RowRange& range) {
   if constexpr (kLanes > 1) {
-    if (args.width < kLanes) {
-      return aggregate_typed<T, kLanes / 2, (kLanes > 2 ? 2 : 1)>(args, range);
-    }
+    if (args.width < kLanes) return spmm_typed<T, kLanes / 2, (kLanes > 2 ? 2 : 1)>(args, range);
   }
   if (args.width <= kLanes * kMaxVecs) {
     return run_block<T, kLanes, kMaxVecs>(args, range, 0, args.width);
@@ -201,15 +200,17 @@ void aggregate_typed(const AggregateArgs& args, const RowRange& range) {
 }
 
 template <int kBytes, int kMaxVecs>
-void aggregate_rows(const AggregateArgs& args, const RowRange& range) {
+void spmm_rows(const SpmmArgs& args, const RowRange& range) {
   static_assert(kMaxVecs >= 3, "with fewer, the last block could be narrower than a vector");
-  if (args.dtype == Dtype::kFloat64) {
-    return aggregate_typed<double, kBytes / 8, kMaxVecs>(args, range);
-  }
 #ifdef __AVX2__
-  if (args.width > 4 && args.width < 8) return run_columns<Masked>(args, range, 0, args.width);
+  if (args.dtype == Dtype::kFloat32 && args.width > 4 && args.width < 8) {
+    return run_columns<Masked>(args, range, 0, args.width);
+  }
 #endif
-  aggregate_typed<float, kBytes / 4, kMaxVecs>(args, range);
+  with_format(args.dtype, [&](auto* format) {
+    using T = Pointee<decltype(format)>;
+    spmm_typed<T, kBytes / sizeof(SumType<T>), kMaxVecs>(args, range);
+  });
 }
 
 }  // namespace

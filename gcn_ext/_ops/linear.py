@@ -1,0 +1,95 @@
+"""The product of node features, dense or sparse, with a layer's weight."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from .._graph.features import Features, SparseFeatures
+from .._graph.modes import in_autocast, in_compiler, is_eager
+from .dispatch import Gradients, Op, Options, Tensors, relu_backward
+from .spmm import aggregate
+
+# A larger weight leaves L2, and BLAS blocks for that. With few rows, the call itself dominates.
+_MAX_WEIGHTS = 1 << 17
+_MIN_ROWS = 256
+
+
+def linear(x: Features, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """relu?(x @ weight.T + bias)"""
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"x has {x.shape[-1]} features, but the layer has in_channels={weight.shape[1]}"
+        )
+    if isinstance(x, SparseFeatures):
+        return aggregate(x.edges, x.values, weight.t(), bias=bias, relu=relu)
+    if kernel_takes(x, weight, bias) and (
+        in_compiler() or (is_eager(x, weight, bias) and x.shape[0] >= _MIN_ROWS)
+    ):
+        return _LINEAR.apply(None, (x, weight, bias), (relu,))
+    out = torch.nn.functional.linear(x, weight, bias)
+    return out.relu() if relu else out
+
+
+def kernel_takes(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    dtype = x.dtype
+    for tensor in (x, weight, bias):
+        if tensor is not None and not (
+            tensor.dtype == dtype and tensor.is_cpu and tensor.layout == torch.strided
+        ):
+            return False
+    return (
+        x.dim() == weight.dim() == 2
+        and 0 < weight.numel() <= _MAX_WEIGHTS
+        and dtype in (torch.float32, torch.float64)
+        and (bias is None or bias.shape == weight.shape[:1])
+        and not in_autocast()
+    )
+
+
+class _Linear(Op[None, Tensor]):
+    schema = "linear(Tensor x, Tensor weight, Tensor? bias, bool relu) -> Tensor"
+
+    def run(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
+        return _C.cpu.linear(*tensors, *options)
+
+    def fake(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
+        x, weight, _ = tensors
+        return x.new_empty((x.shape[0], weight.shape[0]))
+
+    def keep(self, tensors: Tensors, options: Options, out: Tensor) -> Tensors:
+        x, weight, _ = tensors
+        return (
+            x if weight.requires_grad else None,
+            weight if x.requires_grad else None,
+            out if options[0] else None,
+        )
+
+    def backward(
+        self, edges: None, kept: Tensors, options: Options, needs: Sequence[bool], grads: Tensors
+    ) -> Gradients:
+        (x, weight, out), (grad,) = kept, grads
+        if out is not None:
+            grad = relu_backward(grad, out, 0)
+        d_x = linear(grad, weight.t()) if needs[0] else None
+        if needs[1] and not torch.is_grad_enabled() and (in_compiler() or is_eager(grad, x)):
+            d_weight, d_bias = _GRADIENTS.apply(None, (grad, x), (needs[2],))
+            return d_x, d_weight, d_bias if needs[2] else None
+        return d_x, grad.t() @ x if needs[1] else None, grad.sum(0) if needs[2] else None
+
+
+class _LinearGradients(Op[None, tuple[Tensor, Tensor]]):
+    """grad.T @ x and, in the same pass, the sum of the rows of grad."""
+
+    schema = "linear_gradients(Tensor grad, Tensor x, bool with_bias) -> (Tensor, Tensor)"
+
+    def run(self, edges: None, tensors: Tensors, options: Options) -> tuple[Tensor, Tensor]:
+        return _C.cpu.linear_gradients(*tensors, *options)
+
+    def fake(self, edges: None, tensors: Tensors, options: Options) -> tuple[Tensor, Tensor]:
+        grad, x = tensors
+        return x.new_empty((grad.shape[1], x.shape[1])), x.new_empty(grad.shape[1] * options[0])
+
+
+_LINEAR, _GRADIENTS = _Linear(), _LinearGradients()

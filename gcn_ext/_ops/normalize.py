@@ -1,0 +1,172 @@
+"""Turns a rule into a value for each edge and a diagonal, on any kind of graph."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from .._graph.cache import topology_of
+from .._graph.modes import is_eager
+from .._graph.topology import Edges, Loops, Topology
+from .._graph.weights import Values
+from .._native import backend_for
+from .dispatch import GRAPH, OPS, Op, Options, Tensors
+from .rule import Rule
+
+
+class Rows(Protocol):
+    """What a rule has to ask about the rows of a matrix. The answers carry gradients."""
+
+    def entries(self) -> Tensor:
+        """Their number in each row."""
+
+    def loops(self) -> Loops: ...
+
+    def sums(self, weight: Tensor) -> Tensor:
+        """Of each row's weights."""
+
+    def products(self, of_row: Tensor, of_column: Tensor | None) -> Tensor:
+        """For each edge, its row's number times its column's, or times 1."""
+
+    def connected(self, degree: Tensor) -> Tensor:
+        """degree != 0. Raises for a negative one, which has no square root."""
+
+
+def normalize(rule: Rule, weight: Tensor | None, dtype: torch.dtype, rows: Rows) -> Values:
+    """In `dtype`. None stands for values of 1, and for no diagonal."""
+    weight = None if weight is None else weight.to(dtype)
+    if rule.is_plain():
+        return weight, None
+    entries = rows.entries().to(dtype)
+    loop = None if rule.self_loops == "none" else torch.full_like(entries, rule.loop_weight)
+    inside = rule.self_loops in ("add", "missing")
+    counts_loops = rule.self_loops == "missing" or (rule.mean and inside)
+    own_loops, keep = rows.loops() if counts_loops else (None, None)
+    if rule.self_loops == "missing":
+        if own_loops is not None and loop is not None:
+            loop = loop.masked_fill(own_loops > 0, 0)
+        if keep is not None:
+            weight = keep.to(dtype) if weight is None else weight.where(keep, 0)
+
+    row_scale = column_scale = None
+    if rule.normalization != "none":
+        degree = entries if weight is None else rows.sums(weight)
+        if inside and loop is not None:
+            degree = degree + loop
+        symmetric = rule.normalization == "symmetric"
+        power = Tensor.rsqrt if symmetric else Tensor.reciprocal
+        if weight is None and inside and rule.loop_weight >= 1:
+            row_scale = power(degree)  # no degree is below 1
+        else:
+            connected = rows.connected(degree) if symmetric else degree != 0
+            # Masked before the power too, which keeps the gradient finite at a degree of 0.
+            row_scale = power(degree.where(connected, 1)) * connected
+        column_scale = row_scale if symmetric else None
+    if rule.mean:
+        if inside:  # a node's loops count as one entry
+            entries = entries + 1 if own_loops is None else entries + 1 - own_loops
+        row_scale = _times(row_scale, entries.clamp(min=1).reciprocal())
+    if row_scale is not None:
+        weight = _times(weight, rows.products(row_scale, column_scale))
+    return weight, _times(_times(loop, row_scale), column_scale) if inside else loop
+
+
+def _times(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    return b if a is None else a if b is None else a * b
+
+
+def check_degrees(degree: Tensor, ids: Tensor | None = None) -> None:
+    negative = degree < 0
+    if negative.any():
+        place = negative.nonzero()[0]
+        node = int(place[-1] if ids is None else ids[place[-1]])
+        raise ValueError(
+            f"edge_weight gives node {node} a degree of {float(degree[tuple(place)]):g}, "
+            "and symmetric normalisation takes its square root; use weights whose sums are not "
+            "negative, or another normalisation"
+        )
+
+
+class WholeRows:
+    """The Rows of a graph that this process holds whole. `must_check` overrides a GPU's haste."""
+
+    def __init__(self, edges: Edges, reverse: bool, must_check: bool = False) -> None:
+        self.edges, self.reverse, self.must_check = edges, reverse, must_check
+        self.topology = edges.borrow() if isinstance(edges, Topology) and is_eager() else None
+        self.counts = () if self.topology else _COUNTS.apply(edges, (), (reverse,))
+
+    def entries(self) -> Tensor:
+        return self.topology.csr(self.reverse).rowptr.diff() if self.topology else self.counts[0]
+
+    def loops(self) -> Loops:
+        return self.topology.loops() if self.topology else Loops(*self.counts[1:])
+
+    def sums(self, weight: Tensor) -> Tensor:
+        tensors = weight, self._ones(weight), None, None
+        return (
+            OPS["aggregate"]
+            .apply(self.edges, tensors, (False, False, *Rule(reverse=self.reverse)))
+            .squeeze(1)
+        )
+
+    def products(self, of_row: Tensor, of_column: Tensor | None) -> Tensor:
+        # Unlike indexing, an SDDMM has a backward pass without atomics.
+        pair = (
+            of_row.unsqueeze(1),
+            self._ones(of_row) if of_column is None else of_column.unsqueeze(1),
+        )
+        return OPS["sddmm"].apply(self.edges, pair[::-1] if self.reverse else pair, (0,))
+
+    def connected(self, degree: Tensor) -> Tensor:
+        if self.must_check:
+            check_degrees(degree)
+        return _CONNECTED.apply(None, (degree.detach(),))
+
+    def _ones(self, like: Tensor) -> Tensor:
+        columns = self.edges.num_targets if self.reverse else self.edges.num_sources
+        return torch.ones((columns, 1), dtype=like.dtype, device=self.edges.index.device)
+
+
+class _Counts(Op[Edges, tuple[Tensor, ...]]):
+    """Each row's entries, and the two fields of Loops."""
+
+    schema = f"counts({GRAPH}, bool reverse) -> (Tensor, Tensor, Tensor)"
+
+    def run(self, edges: Edges, tensors: Tensors, options: Options) -> tuple[Tensor, ...]:
+        topology = topology_of(edges)
+        entries, (loops, keep) = topology.csr(*options).rowptr.diff(), topology.loops()
+        # Copies, because compiled code may reuse an op's outputs as buffers.
+        return (
+            entries,
+            torch.zeros_like(entries) if loops is None else loops.clone(),
+            entries.new_ones(edges.index.shape[1], dtype=torch.bool)
+            if keep is None
+            else keep.clone(),
+        )
+
+    def fake(self, edges: Edges, tensors: Tensors, options: Options) -> tuple[Tensor, ...]:
+        rows = edges.num_sources if options[0] else edges.num_targets
+        entries = edges.index.new_empty(rows, dtype=torch.int32)
+        keep = entries.new_empty(edges.index.shape[1], dtype=torch.bool)
+        return entries, torch.empty_like(entries), keep
+
+
+class _Connected(Op[None, Tensor]):
+    schema = "has_root(Tensor degree) -> Tensor"  # exported programs hold this name
+
+    def run(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
+        if not backend_for(tensors[0].device).asynchronous:
+            check_degrees(*tensors)
+        return tensors[0] != 0
+
+    def fake(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
+        return tensors[0] != 0
+
+    def vmap(
+        self, edges: None, tensors: Tensors, options: Options, dims: Sequence[int | None]
+    ) -> tuple[Tensor, int]:
+        return self.apply(None, (tensors[0].movedim(dims[0], 0),)), 0
+
+
+_COUNTS, _CONNECTED = _Counts(), _Connected()

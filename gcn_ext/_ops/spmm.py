@@ -1,0 +1,204 @@
+"""The product of a rule's matrix with features. Its derivatives are itself and the SDDMM."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from .._graph.cache import topology_of
+from .._graph.checks import checked_weight
+from .._graph.modes import is_eager, is_learned
+from .._graph.topology import Edges, Topology
+from .._graph.weights import Derived, Values
+from .._native.tensors import check_device, check_features, sum_type
+from .dispatch import GRAPH, OPS, Gradients, Op, Options, Tensors, relu_backward
+from .normalize import WholeRows, normalize
+from .rule import PLAIN, Rule
+
+if TYPE_CHECKING:
+    from .._C import Matrix
+
+# A model uses a few rules; a schedule for loop_weight could bring any number.
+_MAX_KEPT = 32
+_NOTHING: Tensors = (None,) * 4
+
+
+def aggregate(
+    edges: Edges,
+    weight: Tensor | None,
+    x: Tensor,
+    rule: Rule = PLAIN,
+    bias: Tensor | None = None,
+    relu: bool = False,
+    transposed: bool = False,
+    diagonal: Tensor | None = None,
+) -> Tensor:
+    """relu?((M + diag(diagonal)) @ x + bias), where M is the rule's matrix or its transpose."""
+    options = (transposed, relu) + rule  # noqa: RUF005 (quicker than unpacking)
+    if weight is not None and not rule.is_plain() and is_eager(edges.index, weight, x, bias):
+        edges = topology = topology_of(edges)
+        fixed = None if is_learned(weight) else topology.weights.fixed(weight)
+        if fixed is None:
+            return _normalize_first(edges, (weight, x, diagonal, bias), options)
+        weight = fixed
+    return _AGGREGATE.apply(edges, (weight, x, diagonal, bias), options)
+
+
+def _normalize_first(edges: Edges, tensors: Tensors, options: Options) -> Tensor:
+    """For weights that change. Autograd follows the normalisation, and backward reuses it."""
+    (weight, x, _, bias), rule = tensors, Rule._make(options[2:])
+    rule.check(edges.num_sources, edges.num_targets)
+    weight = checked_weight(weight, edges.index.shape[1], edges.index.device)
+    values, diagonal = normalize(rule, weight, sum_type(x.dtype), WholeRows(edges, rule.reverse))
+    options = (*options[:2], *Rule(reverse=rule.reverse))
+    return _AGGREGATE.apply(edges, (values, x, diagonal, bias), options)
+
+
+class _Aggregate(Op[Edges, Tensor]):
+    """The weight and the diagonal have derivatives only under the plain rule."""
+
+    schema = (
+        f"aggregate({GRAPH}, Tensor? weight, Tensor x, Tensor? diagonal, Tensor? bias, "
+        "bool transposed, bool relu, "
+        "str normalization, str self_loops, float loop_weight, bool mean, bool reverse) -> Tensor"
+    )
+
+    def run(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor:
+        weight, x, diagonal, bias = tensors
+        matrix = matrix_of(topology_of(edges), weight, options[2:], options[0], x.dtype)
+        return matrix.multiply(x, diagonal, bias, options[1], None)
+
+    def fake(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor:
+        (weight, x, diagonal, bias), sizes = tensors, (edges.num_targets, edges.num_sources)
+        rows, columns = sizes[::-1] if options[0] != options[-1] else sizes
+        check_features("x", x, columns, edges.index.device)
+        for name, tensor in (("edge_weight", weight), ("diagonal", diagonal), ("bias", bias)):
+            if tensor is not None:
+                check_device(name, tensor, edges.index.device)
+        return x.new_empty((rows, x.shape[1]))
+
+    def rewrite(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor | None:
+        if tensors[2] is None and is_learned(tensors[0]) and not Rule._make(options[2:]).is_plain():
+            return _normalize_first(edges, tensors, options)
+        return None
+
+    def keep(self, tensors: Tensors, options: Options, out: Tensor) -> Tensors:
+        weight, x, diagonal, _ = tensors
+        if weight is None and diagonal is None and not options[1]:
+            return ()
+        # x serves only the gradients of the matrix, and out only the ReLU's.
+        learns = (weight is not None and weight.requires_grad) or (
+            diagonal is not None and diagonal.requires_grad
+        )
+        return weight, x if learns else None, diagonal, out if options[1] else None
+
+    def backward(
+        self, edges: Edges, kept: Tensors, options: Options, needs: Sequence[bool], grads: Tensors
+    ) -> Gradients:
+        (weight, x, diagonal, out), (grad,), transposed = kept or _NOTHING, grads, options[0]
+        if options[1]:
+            grad = relu_backward(grad, out, 0)
+        d_weight = d_x = d_diagonal = d_bias = None
+        if needs[0]:
+            d_weight = OPS["sddmm"].apply(
+                edges, (x, grad) if options[-1] != transposed else (grad, x), (0,)
+            )
+        if needs[1]:
+            d_x = self.apply(
+                edges, (weight, grad, diagonal, None), (not transposed, False, *options[2:])
+            )
+        if needs[2]:
+            d_diagonal = (grad.to(sum_type(grad.dtype)) * x).sum(1)
+        if needs[3]:
+            d_bias = grad.sum(0, dtype=sum_type(grad.dtype))
+        return d_weight, d_x, d_diagonal, d_bias
+
+    def jvp(
+        self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors
+    ) -> Tensor:
+        (weight, x, diagonal, _), (d_weight, d_x, d_diagonal, d_bias) = tensors, tangents
+        linear = (options[0], False, *options[2:])
+        change = self.apply(edges, (weight, d_x, diagonal, d_bias), linear)
+        if d_weight is not None:
+            change = change + self.apply(edges, (d_weight, x, None, None), linear)
+        if d_diagonal is not None:
+            change = change + (d_diagonal.unsqueeze(1) * x).to(x.dtype)
+        return relu_backward(change, out, 0) if options[1] else change
+
+    def vmap(
+        self, edges: Edges, tensors: Tensors, options: Options, dims: Sequence[int | None]
+    ) -> tuple[Tensor, int] | None:
+        weight, x, diagonal, bias = tensors
+        if dims[0] is not None or dims[1] is None or dims[2] is not None:
+            return None
+        # One matrix for the whole batch, which joins the features.
+        x = x.movedim(dims[1], 1)
+        if bias is not None:
+            bias = (
+                bias.expand(x.shape[1:]) if dims[3] is None else bias.movedim(dims[3], 0)
+            ).flatten()
+        out = self.apply(edges, (weight, x.flatten(1), diagonal, bias), options)
+        return out.unflatten(1, x.shape[1:]), 1
+
+
+_AGGREGATE = _Aggregate()
+
+
+def matrix_of(
+    topology: Topology,
+    weight: Tensor | None,
+    rule: tuple[Any, ...],
+    transposed: bool,
+    features: torch.dtype,
+) -> "Matrix":
+    """The prepared matrix of a Rule. It is kept if the weights are fixed."""
+    key = rule, transposed, features is torch.float64
+    derived = topology.weights.unweighted if weight is None else topology.weights.derived(weight)
+    if derived and (kept := derived.matrices.get(key)):
+        matrix, shared = kept
+        if shared:
+            shared.borrow()
+        return matrix
+
+    rule, dtype, backend = Rule._make(rule), sum_type(features), topology.backend
+    if weight is not None:
+        weight = checked_weight(weight, topology.index.shape[1], topology.device)
+        if not (derived or rule.is_plain() or backend.asynchronous):
+            return matrix_of(topology, topology.weights.fixed(weight), rule, transposed, dtype)
+    value, diagonal = values_of(topology, weight, rule, dtype, derived)
+    by_source = rule.reverse != transposed
+    csr = topology.csr(by_source)
+    if not derived or len(derived.matrices) >= _MAX_KEPT or not backend.may_keep(topology.device):
+        return backend.kernels.Matrix(csr, dtype, value, False, diagonal)
+    value = None if value is None else topology.in_csr_order(value, by_source)
+    matrix = backend.kernels.Matrix(csr, dtype, value, True, diagonal)
+    derived.matrices[key] = matrix, backend.share([value, diagonal], topology.device)
+    return matrix
+
+
+def values_of(
+    topology: Topology,
+    weight: Tensor | None,
+    rule: Rule,
+    dtype: torch.dtype,
+    derived: Derived | None,
+) -> Values:
+    """Without gradients. They are kept in `derived`, where they serve both directions."""
+    backend, device = topology.backend, topology.device
+    values, shared = (
+        derived.values.get((rule, dtype), (None, derived.shared)) if derived else (None, None)
+    )
+    if shared:
+        shared.borrow()
+    if values:
+        return values
+    rule.check(topology.num_sources, topology.num_targets)
+    may_keep = derived is not None and len(derived.values) < _MAX_KEPT and backend.may_keep(device)
+    # On a GPU, only a Graph's own negative weights are worth a wait, and that once.
+    must_check = bool(derived and may_keep and (derived.any_negative or rule.loop_weight < 0))
+    weight = None if weight is None else weight.detach()
+    values = normalize(rule, weight, dtype, WholeRows(topology, rule.reverse, must_check))
+    if derived and may_keep:
+        derived.values[rule, dtype] = values, backend.share(values, device)
+    return values
