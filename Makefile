@@ -36,6 +36,9 @@ $(READY): pyproject.toml setup.py $(filter csrc/%,$(NATIVE))
 gpu-build:
 	GCN_EXT_CUDA=1 $(PYTHON) setup.py --quiet build_ext --inplace
 
-gpu-check gpu-sweep: gpu-%: gpu-build
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py --device $(DEVICE) --json "$(OUT)/gpu-check.json" $(GRAPHS)
+
+gpu-sweep: gpu-build
 	mkdir -p "$(OUT)"
-	PYTHONPATH=. $(PYTHON) benchmarks/gpu_$*.py --device $(DEVICE) --json "$(OUT)/gpu-$*.json" $(GRAPHS)
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu_sweep.py --device $(DEVICE) --json "$(OUT)/gpu-sweep.json" $(GRAPHS)

@@ -1,52 +1,98 @@
-"""Runs the CUDA tests, compute-sanitizer and the race with cuSPARSE, into one results file.
+"""Builds, tests and races the CUDA kernels within ten minutes, offline, into one results file.
 
-`make gpu-check` runs it. With --device cpu it rehearses: the tests run under emulation, and the
-race on the CPU.
+    python benchmarks/gpu_check.py [GRAPH...]
+
+With --device cpu it rehearses: the tests run under emulation, and the races on the CPU. Each step
+is a process of its own, and this one imports nothing that a step could have left broken.
 """
 
 import argparse
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import standard
-
-from gcn_ext import bench
-from gcn_ext._info import describe
-from gcn_ext._output import replacing
-from gcn_ext.bench._results import OURS
-from gcn_ext.bench._tables import show_summary
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-# The checks run side by side. With the build and the race, this keeps the whole within 10 minutes.
-CHECK_SECONDS = 270
-CASES = ["forward", "backward", "layer"]
-PEERS = ["torch.sparse", "torch.sparse, cached transpose"]
-SANITIZED = ["tests/cuda/test_kernels.py::test_every_launch", "tests/test_sddmm.py"]
-SANITIZED += ["tests/test_aggregate.py::test_hubs", "tests/test_aggregate.py::test_any_strides"]
+GRACE = 4  # seconds for a step to answer each signal
 
 
-def commands(on_gpu: bool) -> dict[str, list[str]]:
-    pytest = [sys.executable, "-m", "pytest", "-q"]
-    chosen = [*pytest, "-m", "cuda" if on_gpu else "emulated"]
-    found = {
-        "tests": [*chosen, "-n", "auto", "--maxprocesses", "6"],
-        "machine code": [*pytest, "tests/cuda/test_machine_code.py"],
-    }
-    for tool in ("memcheck", "racecheck"):
+class Race(NamedTuple):
+    name: str
+    share: int  # of the time
+    cases: list[str]  # of gcn_ext.bench; a new kernel joins the check by adding its case
+    options: tuple[str, ...] = ()
+
+
+RACES = [
+    Race("products", 90, ["forward", "kernel", "backward"]),
+    Race("layers", 60, ["layer", "build", "batches"]),
+    Race("large graph", 80, ["kernel", "forward", "backward", "build", "layer"], ("large",)),
+]
+
+
+class Step(NamedTuple):
+    name: str
+    command: list[str]
+
+
+class Stage(NamedTuple):
+    """Its steps run side by side. Time that it leaves goes to the next."""
+
+    share: int
+    steps: list[Step]
+
+
+def stages(device: str, graphs: list[str], folder: Path) -> list[Stage]:
+    """The most valuable first. A race has the machine to itself."""
+    on_gpu, python = device != "cpu", sys.executable
+    marker, pytest = "cuda" if on_gpu else "emulated", [python, "-m", "pytest", "-v"]
+    first = [*pytest, "-m", marker, "tests/cuda/test_kernels.py::test_every_launch"]
+    others = "--ignore=tests/distributed"
+    checks = [
+        Step("tests", [*pytest, "-m", marker, others, "-n", "auto", "--maxprocesses", "6"]),
+        Step("machine code", [*pytest, "tests/cuda/test_machine_code.py"]),
+        Step(
+            "one rank",
+            [*pytest, "tests/distributed/test_one_rank.py", "-k", "nccl" if on_gpu else "gloo"],
+        ),
+    ]
+    for tool in ("memcheck", "racecheck") if on_gpu else ():
         # Without torch's cache, a read past one tensor cannot land unseen in the next.
         prefix = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", sanitizer(), "--tool", tool]
         prefix += ["--error-exitcode", "1", "--report-api-errors", "no", "--kernel-name", "kns=gcn"]
-        name = tool if on_gpu else f"{tool}'s tests, without it"
-        found[name] = [*(prefix if on_gpu else []), *chosen, *SANITIZED]
-    return found
+        checks.append(Step(tool, [*prefix, *pytest, "-m", "cuda and sanitized"]))
+    if not on_gpu:
+        checks.append(Step("sanitizers", [*pytest, "tests/cuda/test_sanitizers.py"]))
+
+    races = []
+    for place, race in enumerate(RACES):
+        command = [python, "benchmarks/gpu_race.py", *(race.options or graphs), "--device", device]
+        command += ["--json", str(folder / f"{place}.json"), "--cases", *race.cases]
+        command += ["--widths", "64"] if race.options else []
+        races.append(Stage(race.share, [Step(race.name, command)]))
+    build = ["env", "GCN_EXT_CUDA=1", f"GCN_EXT_CUDA_ARCHS={architectures()}", python, "setup.py"]
+    return [
+        Stage(90, [Step("build", [*build, "--quiet", "build_ext", "--inplace"])]),
+        Stage(30, [Step("every launch", first)]),
+        races[0],
+        Stage(150, checks),
+        *races[1:],
+    ]
+
+
+def architectures() -> str:
+    """Only the cards here, for a quick build, and sm_90, whose code the tests read."""
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    found = shutil.which(query[0]) and subprocess.run(query, capture_output=True, text=True).stdout
+    return os.environ.get("GCN_EXT_CUDA_ARCHS") or " ".join(["9.0", *(found or "").split()])
 
 
 def sanitizer() -> str:
@@ -54,53 +100,80 @@ def sanitizer() -> str:
     return shutil.which("compute-sanitizer", path=os.pathsep.join(folders)) or "compute-sanitizer"
 
 
-def check(name: str, command: list[str]) -> dict[str, Any]:
-    start = time.monotonic()
-    result = subprocess.run(
-        ["timeout", "--kill-after=5", "--verbose", str(CHECK_SECONDS), *command],
-        cwd=ROOT,
-        env=os.environ | {"OMP_WAIT_POLICY": "passive"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+def run(step: Step, deadline: float) -> dict[str, Any]:
+    start, late = time.monotonic(), False
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables = {"PYTHONPATH": path, "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
+    is_pytest = "pytest" in step.command
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(
+            step.command,
+            cwd=ROOT,
+            env=os.environ | variables | ({"OMP_WAIT_POLICY": "passive"} if is_pytest else {}),
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        # SIGINT gets a traceback from Python, and SIGABRT one from a call that is stuck in C.
+        limit = deadline - start
+        for stop in (signal.SIGINT, signal.SIGABRT, signal.SIGKILL):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(limit)
+                break
+            late, limit = True, GRACE
+            os.killpg(process.pid, stop)
+        with suppress(ProcessLookupError):  # a worker that outlived it would disturb the races
+            os.killpg(process.pid, signal.SIGKILL)
+        log.seek(0)
+        output = log.read()[-50_000:] + "\nstopped: its time was up" * late
     # pytest also succeeds when it has skipped everything.
-    passed = result.returncode == 0 and " passed" in result.stdout
+    passed = process.poll() == 0 and not late and (" passed" in output or not is_pytest)
     seconds = round(time.monotonic() - start)
-    return {"name": name, "passed": passed, "seconds": seconds, "output": result.stdout[-50_000:]}
+    return {"name": step.name, "passed": passed, "seconds": seconds, "output": output}
 
 
-def save(path: str, results: bench.Results, checks: list[dict[str, Any]]) -> None:
+def save(path: Path, races: list[Path], checks: list[dict[str, Any]]) -> None:
     """Benchmark results with one more key, so that `gcn-ext bench --compare` opens the file."""
-    with replacing(path) as draft:
-        results.save(draft)
-        draft.write_text(json.dumps(json.loads(draft.read_text()) | {"checks": checks}, indent=1))
+    parts = [json.loads(race.read_text()) for race in races]
+    measurements = [m for part in parts for m in part["measurements"]]
+    content = (parts[0] if parts else {}) | {"measurements": measurements, "checks": checks}
+    draft = path.with_name(f".{path.name}")
+    draft.write_text(json.dumps(content, indent=1))
+    draft.replace(path)
 
 
-def main() -> int:
-    arguments, device = standard.gpu_arguments(argparse.ArgumentParser(description=__doc__))
-    planned = commands(device.type == "cuda")
-    with ThreadPoolExecutor(len(planned)) as pool:
-        checks = list(pool.map(check, planned, planned.values()))
-    results = bench.Results(describe(), str(device), "float32", 0, [])
-    save(arguments.json, results, checks)
-    for done in checks:
-        print(done["output"][-300 if done["passed"] else -3000 :], flush=True)
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("graphs", nargs="*", help="default: the standard set in GCN_EXT_DATA")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--json", type=Path, default=Path("results/gpu-check.json"))
+    parser.add_argument("--minutes", type=float, help="default: 9.5, or 60 for a rehearsal")
+    arguments = parser.parse_args(argv)
+    if not arguments.graphs and not os.environ.get("GCN_EXT_DATA"):
+        print("GCN_EXT_DATA is not set, so small generated graphs stand in for the standard set")
+    graphs = [str(Path(g).resolve()) if Path(g).exists() else g for g in arguments.graphs]
+    seconds = 60 * (arguments.minutes or (60 if arguments.device == "cpu" else 9.5))
+    arguments.json.parent.mkdir(parents=True, exist_ok=True)
 
-    for graph in arguments.graphs:  # saved one by one, in case time runs out
-        for cases, peers in ((CASES[:2], PEERS), (CASES[2:], ["PyG"])):
-            race = bench.run([graph], cases=cases, peers=peers, device=device, seconds=0.05)
-            results = replace(race, measurements=results.measurements + race.measurements)
-            save(arguments.json, results, checks)
-    ours = [m for m in results.measurements if m.contender == OURS]
-    faults = [f"{m.case} on {m.graph}: {m.note}" for m in ours if m.status in ("wrong", "failed")]
-    checks.append({"name": "values in the race", "passed": not faults, "output": "\n".join(faults)})
-    save(arguments.json, results, checks)
-
-    show_summary(results)
-    for done in checks:
-        print(f"{done['name']}: {'passed' if done['passed'] else 'FAILED'}")
-    return int(not all(done["passed"] for done in checks))
+    checks: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(16) as pool:
+        planned, deadline = stages(arguments.device, graphs, Path(folder)), time.monotonic()
+        for stage in planned:
+            deadline += seconds * stage.share / sum(each.share for each in planned)
+            for job in as_completed([pool.submit(run, step, deadline) for step in stage.steps]):
+                checks.append(done := job.result())
+                save(arguments.json, races := sorted(Path(folder).glob("*.json")), checks)
+                verdict = "passed" if done["passed"] else f"FAILED\n{done['output'][-3000:]}"
+                print(f"{done['name']} ({done['seconds']} s): {verdict}", flush=True)
+    if races:
+        show = "import sys; from gcn_ext.bench import Results, _tables; "
+        show += "_tables.show_summary(Results.load(sys.argv[1]))"
+        subprocess.run([sys.executable, "-c", show, arguments.json.resolve()], cwd=ROOT)
+    failed = [done["name"] for done in checks if not done["passed"]]
+    print(f"FAILED: {', '.join(failed)}" if failed else "all steps passed", f"({arguments.json})")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
