@@ -28,7 +28,7 @@ def test_aggregate(benchmark, results, work, case, width, contender, form):
     entrant = next((entrant for entrant in race.entrants if entrant[:2] == (contender, form)), None)
     if entrant is None:
         pytest.skip("this form is not in this race")
-    record, step = race.admit(entrant, _suite.blank(work, case, width), torch.float32)
+    record, step = race.admit(entrant, _suite.blank(work, case, width), torch.float32, work.device)
     if step is None and contender != OURS:
         pytest.skip(f"{record.status}: {record.note}")
     assert record.status == "ok", record.note

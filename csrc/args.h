@@ -68,4 +68,14 @@ struct SddmmArgs {
   void* out;  // [edges], in the type of sums
 };
 
+// out = x / (1 - p), or 0 * x with chance p. Equal keys give equal masks.
+struct DropoutArgs {
+  Dtype dtype;
+  int64_t count;
+  const void* x;  // [count]
+  double p;
+  uint64_t key;
+  void* out;  // [count]
+};
+
 }  // namespace gcn

@@ -9,6 +9,7 @@ from ._io.graphs import load_graph
 from ._nn.gcn import GCN
 from ._nn.gcn_conv import GCNConv
 from ._nn.sage_conv import SAGEConv
+from ._ops.dropout import dropout
 from ._ops.functional import gcn_aggregate, sddmm, spmm
 from ._version import __version__
 
@@ -18,6 +19,7 @@ __all__ = [
     "Graph",
     "SAGEConv",
     "__version__",
+    "dropout",
     "gcn_aggregate",
     "load_graph",
     "reference",

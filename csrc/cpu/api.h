@@ -9,6 +9,7 @@ namespace gcn::cpu {
 // everything else.
 void spmm(const SpmmArgs& args, const int32_t* row_id, int threads);
 void run(const SddmmArgs& args, int threads);
+void run(const DropoutArgs& args, int threads);
 
 // out = relu?(x @ weight + bias), in float32 or float64.
 struct LinearArgs {
@@ -17,7 +18,7 @@ struct LinearArgs {
   Rows x;              // [rows, inner]
   const void* weight;  // [inner, width], with these strides:
   int64_t weight_row, weight_column;
-  const void* bias;  // [width] or null
+  Rows bias;  // [rows, width], or null; a stride of 0 repeats one row
   bool relu;
   void* out;  // [rows, width], contiguous
 };

@@ -6,6 +6,7 @@
 namespace gcn::cpu {
 
 constexpr int kMaxEdgesAhead = 32;
+constexpr int64_t kDropoutBlock = 256;  // elements
 
 // Rows [first, last) of a CSR, and how to prefetch for them.
 struct RowRange {
@@ -36,6 +37,7 @@ struct Kernels {
   void (*spmm)(const SpmmArgs&, const RowRange&);
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
   void (*multiply)(const Block&);
+  void (*dropout)(const DropoutArgs&, int64_t first_block, int64_t last_block);
 };
 
 extern const Kernels kPortable, kAvx2, kAvx512;

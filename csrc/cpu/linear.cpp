@@ -22,6 +22,7 @@ void linear_typed(const LinearArgs& args, int threads) {
   }
   prefer_huge_pages(args.out, args.rows * width * sizeof(T));
 
+  const T* bias = static_cast<const T*>(args.bias.data);
   const auto multiply = active_isa().multiply;
   const int64_t tasks =
       threads_for(args.rows * inner * std::max<int64_t>(width, 16), kGrain, threads);
@@ -29,8 +30,8 @@ void linear_typed(const LinearArgs& args, int threads) {
     for (; row < end; row += kBlockRows) {
       const T* x = static_cast<const T*>(args.x.data) + row * args.x.stride;
       multiply({args.dtype, std::min(kBlockRows, end - row), inner, width, x, args.x.stride, 1,
-                weight.get(), width, args.bias, 0, args.relu,
-                static_cast<T*>(args.out) + row * width});
+                weight.get(), width, bias ? bias + row * args.bias.stride : nullptr,
+                args.bias.stride, args.relu, static_cast<T*>(args.out) + row * width});
     }
   });
 }

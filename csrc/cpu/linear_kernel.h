@@ -10,11 +10,13 @@ namespace gcn::cpu {
 namespace {
 
 // Keeps kRows × kVecs vectors of the output in registers.
-template <class T, int kLanes, int kRows, int kVecs>
+template <class Columns, int kRows>
 GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64_t span) {
-  using S = Simd<T, kLanes>;
+  using T = typename Columns::Stored;
+  using S = typename Columns::S;
   using Vec = typename S::Vec;
-  const Overlapped<T, kLanes, kVecs> columns(span);
+  constexpr int kVecs = Columns::kVecs;
+  const Columns columns(span);
   const int64_t a_row = p.a_row, a_inner = p.a_inner, b_inner = p.b_inner, width = p.width;
   const T* a = static_cast<const T*>(p.a) + row * a_row;
   const T* b = static_cast<const T*>(p.b) + column;
@@ -48,13 +50,13 @@ GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64
   }
 }
 
-template <class T, int kLanes, int kRows, int kVecs>
+template <class Columns, int kRows>
 void multiply_rows(const Block& p, int64_t row, int64_t column, int64_t span) {
   for (; row + kRows <= p.rows; row += kRows) {
-    multiply_tile<T, kLanes, kRows, kVecs>(p, row, column, span);
+    multiply_tile<Columns, kRows>(p, row, column, span);
   }
   if constexpr (kRows > 1) {
-    if (row < p.rows) multiply_rows<T, kLanes, (kRows > 4 ? 4 : 1), kVecs>(p, row, column, span);
+    if (row < p.rows) multiply_rows<Columns, (kRows > 4 ? 4 : 1)>(p, row, column, span);
   }
 }
 
@@ -65,7 +67,7 @@ void multiply_columns(const Block& p, int64_t column, int64_t span) {
       return multiply_columns<T, kLanes, kSums, kVecs - 1>(p, column, span);
     }
   }
-  multiply_rows<T, kLanes, lesser(kSums / kVecs, 8), kVecs>(p, 0, column, span);
+  multiply_rows<Overlapped<T, kLanes, kVecs>, lesser(kSums / kVecs, 8)>(p, 0, column, span);
 }
 
 template <class T, int kLanes, int kSums, int kMaxVecs>
@@ -83,6 +85,9 @@ template <int kBytes, int kRegisters>
 void multiply_block(const Block& p) {
   constexpr int kSums = kRegisters * 3 / 4, kMaxVecs = kRegisters > 16 ? 4 : 3;
   if (p.dtype == Dtype::kFloat32) {
+#ifdef __AVX2__
+    if (p.width > 4 && p.width < 8) return multiply_rows<Masked, 8>(p, 0, 0, p.width);
+#endif
     multiply_typed<float, kBytes / 4, kSums, kMaxVecs>(p);
   } else {
     multiply_typed<double, kBytes / 8, kSums, kMaxVecs>(p);

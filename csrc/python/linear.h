@@ -13,7 +13,7 @@ inline Tensor tall_matrix(Call& call, const char* name, py::handle given, int64_
   return x;
 }
 
-// relu?(x @ weight.T + bias)
+// relu?(x @ weight.T + bias), where the bias is one row, or one for each row of x.
 inline py::object linear(py::handle features, py::handle weights, py::handle addend, bool relu) {
   const py::object device = device_of(features, Cpu::kDeviceType);
   Call call(device);
@@ -23,11 +23,22 @@ inline py::object linear(py::handle features, py::handle weights, py::handle add
   if (weight.type != x.type || !shape.matches(weight)) {
     weight = call.array("weight", weights, x.type, shape);
   }
-  const Tensor bias = call.optional("bias", addend, x.type, {weight.rows});
+  const bool by_row = !addend.is_none() && addend.attr("ndim").cast<int>() == 2;
+  const Tensor bias = call.optional("bias", addend, x.type,
+                                    by_row ? Shape{x.rows, weight.rows} : Shape{weight.rows});
   const Tensor out = Call::empty(x, x.type, {x.rows, weight.rows});
   Cpu::run(call, x,
-           cpu::LinearArgs{x.dtype(), x.rows, x.width, weight.rows, x, weight.data,
-                           weight.column_stride, weight.stride, bias.data, relu, out.data});
+           cpu::LinearArgs{x.dtype(),
+                           x.rows,
+                           x.width,
+                           weight.rows,
+                           x,
+                           weight.data,
+                           weight.column_stride,
+                           weight.stride,
+                           {bias.data, by_row ? weight.rows : 0},
+                           relu,
+                           out.data});
   return out.object;
 }
 

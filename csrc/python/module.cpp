@@ -1,6 +1,7 @@
 // gcn_ext._C. It does not link libtorch, so one binary serves every torch version.
 #include "../cpu/isa.h"
 #include "cpu_csr.h"
+#include "dropout.h"
 #include "linear.h"
 #include "modes.h"
 #include "ops.h"
@@ -29,6 +30,7 @@ void bind_cpu(py::module_ m) {
   m.def("survey", cpu_survey);
   m.def("same_indices", same_indices);
   m.def("compress", compress);
+  m.def("dropout", dropout);
   m.def("linear", linear);
   m.def("linear_gradients", linear_gradients);
   bind_ops<Cpu>(m).def_property_readonly(

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from .._graph.features import Features, SparseFeatures
 from .._ops.adjacency import GraphLike, collective
+from .._ops.dropout import dropout
 from . import propagation as rules
 from .gcn_conv import GCNConv
 from .inputs import as_features
@@ -121,7 +122,7 @@ class GCN(nn.Module):
         h = as_features(x)
         for depth, conv in enumerate(self.convs):
             if depth < count:
-                h = conv(dropout(h, self.dropout, self.training), graph, weight)
+                h = conv(_dropped(h, self.dropout, self.training), graph, weight)
         return h  # type: ignore[return-value]
 
 
@@ -137,9 +138,7 @@ class MeanLayer(SAGEConv):
         return out.relu() if self.relu else out
 
 
-def dropout(x: Features, rate: float, training: bool) -> Features:
-    if not training or rate == 0:
-        return x
+def _dropped(x: Features, rate: float, training: bool) -> Features:
     if isinstance(x, SparseFeatures):
-        return SparseFeatures(x.edges, nn.functional.dropout(x.values, rate))
-    return nn.functional.dropout(x, rate)
+        return SparseFeatures(x.edges, dropout(x.values, rate, training))
+    return dropout(x, rate, training)

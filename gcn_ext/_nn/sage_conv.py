@@ -12,7 +12,7 @@ from .._ops.rule import Rule
 from .inputs import Size, adjacency_for, as_features, bipartite_size
 from .linear import make_linear
 from .options import Propagating
-from .transform import initialise, is_bare, transform
+from .transform import add_transformed, initialise, is_bare, transform
 
 
 class SAGEConv(Propagating):
@@ -73,13 +73,12 @@ def sage_forward(
     out = _neighbours(adjacency, rule, sent, layer.lin_l)
 
     if layer.root_weight and root is not None:
-        own = transform(layer.lin_r, root)
-        if own.shape[-2] != out.shape[-2]:
+        if root.shape[-2] != out.shape[-2]:
             raise ValueError(
-                f"x has {own.shape[-2]} target rows, but the graph has {out.shape[-2]} targets; "
+                f"x has {root.shape[-2]} target rows, but the graph has {out.shape[-2]} targets; "
                 "for a bipartite graph, pass (x_source, x_target)"
             )
-        out = out + own
+        out = add_transformed(out, layer.lin_r, root)
     if layer.normalize:
         out = torch.nn.functional.normalize(out, dim=-1)
     return out if layer.node_dim == -2 else out.movedim(-2, layer.node_dim).contiguous()

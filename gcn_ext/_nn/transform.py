@@ -40,6 +40,14 @@ def is_bare(module: nn.Module) -> bool:
     )
 
 
+def add_transformed(total: Tensor, module: nn.Module, x: Features) -> Tensor:
+    """total + module(x), in one pass where that is possible."""
+    initialise(module, x)
+    if is_bare(module) and module.bias is None and isinstance(x, Tensor) and total.dim() == 2:
+        return linear(x, module.weight, total)  # type: ignore[arg-type]
+    return total + transform(module, x)
+
+
 def transform(module: nn.Module, x: Features) -> Tensor:
     """`module(x)`, on our kernels if that makes no difference."""
     initialise(module, x)

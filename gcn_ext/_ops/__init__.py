@@ -1,3 +1,3 @@
 """The differentiable operations, from the public functions down to the back ends."""
 
-from . import linear, sddmm, spmm  # noqa: F401 (each file registers its ops)
+from . import dropout, linear, sddmm, spmm  # noqa: F401 (each file registers its ops)

@@ -158,8 +158,11 @@ def _register(op: Op[Any, Any], known: bool) -> Callable[..., Any]:
         return op.fake(*layout.split(whole(arguments)))
 
     def differentiable(*arguments: Any) -> Any:
-        out = op.rewrite(*layout.split(whole(arguments)))
-        return transformable(*whole(arguments)) if out is None else out
+        arguments = whole(arguments)
+        if route(arguments[layout.first : layout.end]) == KERNEL:  # as when compiled code runs
+            return _below_autograd(registered, arguments)
+        out = op.rewrite(*layout.split(arguments))
+        return transformable(*arguments) if out is None else out
 
     transformable = _transformable_function(op, registered, layout)
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
@@ -170,14 +173,18 @@ def _register(op: Op[Any, Any], known: bool) -> Callable[..., Any]:
     return registered
 
 
+def _below_autograd(registered: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return registered(*arguments)
+
+
 def _transformable_function(
     op: Op[Any, Any], registered: Callable[..., Any], layout: _Layout
 ) -> Callable[..., Any]:
     first, end, _ = layout
 
     def forward(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return registered(*arguments)
+        return _below_autograd(registered, arguments)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         edges, tensors, ctx.options = layout.split(inputs)

@@ -14,10 +14,12 @@ from .spmm import aggregate
 # A larger weight leaves L2, and BLAS blocks for that. With few rows, the call itself dominates.
 _MAX_WEIGHTS = 1 << 17
 _MIN_ROWS = 256
+# The kernel writes its output a few columns at a time, which is slow for very long rows.
+_MAX_OUTPUTS = 512
 
 
 def linear(x: Features, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """relu?(x @ weight.T + bias)"""
+    """relu?(x @ weight.T + bias). For dense `x`, the bias may also have the result's shape."""
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"x has {x.shape[-1]} features, but the layer has in_channels={weight.shape[1]}"
@@ -27,8 +29,11 @@ def linear(x: Features, weight: Tensor, bias: Tensor | None = None, relu: bool =
     if kernel_takes(x, weight, bias) and (
         in_compiler() or (is_eager(x, weight, bias) and x.shape[0] >= _MIN_ROWS)
     ):
-        return _LINEAR.apply(None, (x, weight, bias), (relu,))
-    out = torch.nn.functional.linear(x, weight, bias)
+        return _LINEAR.apply(None, (x, weight, bias), (relu, bias is not None and bias.dim() == 2))
+    if bias is None or bias.dim() == 1:
+        out = torch.nn.functional.linear(x, weight, bias)
+    else:
+        out = torch.nn.functional.linear(x, weight) + bias
     return out.relu() if relu else out
 
 
@@ -42,17 +47,18 @@ def kernel_takes(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         x.dim() == weight.dim() == 2
         and 0 < weight.numel() <= _MAX_WEIGHTS
+        and weight.shape[0] <= _MAX_OUTPUTS
         and dtype in (torch.float32, torch.float64)
-        and (bias is None or bias.shape == weight.shape[:1])
+        and (bias is None or bias.shape[-1:] == weight.shape[:1])
         and not in_autocast()
     )
 
 
 class _Linear(Op[None, Tensor]):
-    schema = "linear(Tensor x, Tensor weight, Tensor? bias, bool relu) -> Tensor"
+    schema = "linear(Tensor x, Tensor weight, Tensor? bias, bool relu, bool by_row) -> Tensor"
 
     def run(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
-        return _C.cpu.linear(*tensors, *options)
+        return _C.cpu.linear(*tensors, options[0])
 
     def fake(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
         x, weight, _ = tensors
@@ -73,10 +79,14 @@ class _Linear(Op[None, Tensor]):
         if out is not None:
             grad = relu_backward(grad, out, 0)
         d_x = linear(grad, weight.t()) if needs[0] else None
+        d_weight: Tensor | None
+        d_bias: Tensor | None
+        sums = needs[2] and not options[1]
         if needs[1] and not torch.is_grad_enabled() and (in_compiler() or is_eager(grad, x)):
-            d_weight, d_bias = _GRADIENTS.apply(None, (grad, x), (needs[2],))
-            return d_x, d_weight, d_bias if needs[2] else None
-        return d_x, grad.t() @ x if needs[1] else None, grad.sum(0) if needs[2] else None
+            d_weight, d_bias = _GRADIENTS.apply(None, (grad, x), (sums,))
+        else:
+            d_weight, d_bias = grad.t() @ x if needs[1] else None, grad.sum(0) if sums else None
+        return d_x, d_weight, d_bias if sums else grad if needs[2] else None
 
 
 class _LinearGradients(Op[None, tuple[Tensor, Tensor]]):

@@ -15,7 +15,8 @@ from .._nn.gcn import GCN
 from .._nn.gcn_conv import GCNConv
 from . import _peers
 from ._peers import Product, pyg
-from ._race import Checked, Entrant, Race, Step, Unavailable, ours
+from ._race import COMPILED, Checked, Entrant, Race, Step, Unavailable, ours
+from ._records import OURS
 from ._workload import Workload, as_array, symmetric
 
 _BATCH = 32
@@ -41,7 +42,7 @@ class _Layer:
         self.work, self.width, nodes = work, width, work.looped.shape[0]
         self.x, self.grad = work.random(nodes, width), work.random(nodes, width, seed=1)
         self.weight = work.random(width, width, seed=2) / width**0.5
-        self.bias = work.random(width, seed=3)
+        self.bias, self.edges = work.random(width, seed=3), work.edge_index
 
     def conv(self, kind: Any, **options: Any) -> nn.Module:
         conv = kind(self.width, self.width, **options).to(self.work.device, self.work.dtype)
@@ -50,7 +51,7 @@ class _Layer:
 
     def step(self, conv: nn.Module, *graph: Any, rows: slice = slice(None)) -> Step:
         """Returns the output, then the gradients of x, the parameters and learned weights."""
-        x, grad = self.x[rows].clone().requires_grad_(), self.grad[rows]
+        x, grad = self.x[rows].detach().requires_grad_(), self.grad[rows]
         learned = [given for given in graph if getattr(given, "requires_grad", False)]
         inputs = [x, *conv.parameters(), *learned]
 
@@ -71,7 +72,7 @@ def _pyg_forms(work: Workload, width: int) -> dict[tuple[str, str], Callable[[],
 
     def by_edges(**options: bool) -> Any:
         _peers.require_messages_fit(work, width)
-        return options, (work.graph.edge_index, work.weights())
+        return options, (work.edge_index, work.weights())
 
     def by_matrix() -> Any:
         # PyG adds 1 to a matrix's diagonal.
@@ -115,19 +116,40 @@ def layer(work: Workload, width: int) -> Race:
     def in_torch(make: Callable[[], Product]) -> Step:
         return inputs.step(inputs.conv(_ProductConv), make())
 
+    def in_compiled_pyg() -> Step:
+        _peers.require_messages_fit(work, width)
+        conv = inputs.conv(pyg().nn.GCNConv, cached=True)
+        return inputs.step(_peers.compiled(conv), inputs.edges, work.weights())
+
     products = _peers.cached_transpose(work, matrix)
     entrants = [
-        ours(lambda: mine(work.graph.edge_index, work.weights())),
+        ours(lambda: mine(inputs.edges, work.weights())),
         *(Entrant(*key, partial(in_pyg, form)) for key, form in _pyg_forms(work, width).items()),
+        Entrant("PyG, fastest", COMPILED, in_compiled_pyg),
         *(Entrant(*key, partial(in_torch, make)) for key, make in products.items()),
     ]
     flops = 4 * matrix.nnz * width + 6 * matrix.shape[0] * width**2
     return Race(entrants, lambda: inputs.expected(matrix), int(flops))
 
 
+def compiled(work: Workload, width: int) -> Race:
+    """PyG's layer after `accelerate`, under torch.compile and in eager mode."""
+    inputs, _ = _Layer(work, width), pyg()
+    from ..pyg import GCNConv
+
+    def prepare(convert: Callable[[nn.Module], Any]) -> Step:
+        return inputs.step(convert(inputs.conv(GCNConv)), inputs.edges, work.weights())
+
+    entrants = [
+        ours(partial(prepare, _peers.compiled)),
+        Entrant(f"{OURS}, eager", "", partial(prepare, lambda conv: conv)),
+    ]
+    return Race(entrants, lambda: inputs.expected(symmetric(work.looped)))
+
+
 def learned(work: Workload, width: int) -> Race:
     """The same layer, with the gradient of its edge weights too."""
-    inputs, edges, weight = _Layer(work, width), work.graph.edge_index, work.weights()
+    inputs, edges, weight = _Layer(work, width), work.edge_index, work.weights()
     weight = inputs.x.new_ones(edges.shape[1]) if weight is None else weight
 
     def prepare(kind: Any) -> Step:
@@ -145,7 +167,7 @@ def batches(work: Workload, width: int) -> Race:
     """The same layer on each batch of 32 small graphs, every edge_index seen for the first time."""
     if work.graph_ptr is None:
         raise Unavailable("skipped", "it needs an .npz file with a graph_ptr")
-    inputs, edges = _Layer(work, width), work.graph.edge_index
+    inputs, edges = _Layer(work, width), work.edge_index
     bounds = [*work.graph_ptr[:-1:_BATCH].tolist(), int(work.graph_ptr[-1])]
     parts = [
         (edges[:, (edges[1] >= begin) & (edges[1] < end)] - begin, slice(begin, end))
@@ -180,7 +202,7 @@ class _Fresh(nn.Module):
 
 def accelerated(name: str, work: Workload, width: int) -> Race:
     """A layer of PyG's after `accelerate`, and before. It is checked against PyG in float64."""
-    inputs, edges = _Layer(work, width), work.graph.edge_index
+    inputs, edges = _Layer(work, width), work.edge_index
     _peers.require_messages_fit(work, 8 * width)
     stock = ACCELERATED[name](pyg().nn, width).to(work.device, work.dtype)
 
@@ -232,7 +254,7 @@ def epoch(work: Workload, width: int) -> Race:
 
     def mine() -> Checked:
         x = work.csr(given) if sparse else dense()
-        return trained(copy.deepcopy(start), x, work.graph.edge_index, work.weights())
+        return trained(copy.deepcopy(start), x, work.edge_index, work.weights())
 
     def in_pyg(form: Callable[[], Any], keep_sparse: bool) -> Checked:
         kind, (options, graph) = pyg().nn.GCNConv, form()

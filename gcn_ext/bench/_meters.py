@@ -105,6 +105,15 @@ def peak_memory(step: Callable[[], Any], device: torch.device) -> int:
     return max(memory_curve(traced)) + in_numpy
 
 
+def held_memory(action: Callable[[], Any], device: torch.device) -> int:
+    """What torch holds after `action`, above what it held before."""
+    if device.type != "cuda":
+        return max(memory_curve(action)[-1], 0)
+    before = torch.cuda.memory_allocated(device)
+    action()
+    return max(torch.cuda.memory_allocated(device) - before, 0)
+
+
 def memory_curve(step: Callable[[], Any]) -> list[int]:
     """The bytes that torch holds on the CPU, above what it held before, after each change."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "10")  # or it would log every start

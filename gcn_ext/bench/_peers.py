@@ -1,7 +1,7 @@
 """The other ways to multiply by a sparse matrix, each prepared in its best form."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,22 +18,25 @@ Products = dict[tuple[str, str], Callable[[], Product]]
 
 
 def torch_csr(work: Workload, matrix: Any) -> Products:
-    csr = cache(lambda: work.csr(matrix))
+    csr = partial(work.csr, matrix)
     products: Products = {
         ("torch.sparse", "A @ x"): lambda: csr().matmul,
         ("torch.sparse", "mm"): lambda: partial(torch.sparse.mm, csr()),
     }
     if work.device.type == "cpu":
-        products["torch.sparse", "mm, sum"] = lambda: lambda x: torch.sparse.mm(csr(), x, "sum")
+        products["torch.sparse", "mm, sum"] = lambda: partial(_summed, csr())
     return products
+
+
+def _summed(csr: Tensor, x: Tensor) -> Tensor:
+    return torch.sparse.mm(csr, x, "sum")
 
 
 def torch_csr_with_gradient(work: Workload, matrix: Any) -> Products:
     """With int32 indices, the gradient of the "sum" form can be wrong, so int64 enters too."""
 
     def wide() -> Product:
-        csr = work.csr(matrix, torch.int64)
-        return lambda x: torch.sparse.mm(csr, x, "sum")
+        return partial(_summed, work.csr(matrix, torch.int64))
 
     extra = {("torch.sparse", "mm, sum, int64"): wide} if work.device.type == "cpu" else {}
     return {**torch_csr(work, matrix), **extra}
@@ -107,6 +110,12 @@ def pyg() -> Any:
     except ModuleNotFoundError:
         raise Unavailable("missing", "torch_geometric is not installed") from None
     return torch_geometric
+
+
+def compiled(module: torch.nn.Module) -> Any:
+    """For these shapes alone. Dynamo would otherwise go dynamic, or give up, after earlier races."""
+    torch.compiler.reset()
+    return torch.compile(module, dynamic=False)
 
 
 def require_messages_fit(work: Workload, width: int) -> None:

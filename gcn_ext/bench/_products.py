@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 def spmm(work: Workload, width: int) -> Race:
     """A @ x, for the matrix as it is stored."""
-    return _forward(work, work.matrix, width, partial(functional.spmm, work.graph))
+    return _forward(work, work.matrix, width, lambda: partial(functional.spmm, work.own_graph()))
 
 
 def forward(work: Workload, width: int) -> Race:
     """Â @ x. Peers are given Â ready made."""
-    return _forward(work, work.normalised, width, _aggregate(work))
+    return _forward(work, work.normalised, width, partial(_aggregate, work))
 
 
 def kernel(work: Workload, width: int) -> Race:
@@ -40,7 +40,7 @@ def kernel(work: Workload, width: int) -> Race:
     matrix, x = work.normalised, work.random(work.matrix.shape[1], width)
 
     def mine() -> Step:
-        return kernel_step(kernel_matrix(work, work.graph), x, matrix.shape[0])
+        return kernel_step(kernel_matrix(work, work.own_graph()), x, matrix.shape[0])
 
     def theirs() -> Step:
         out = x.new_zeros(matrix.shape[0], width)
@@ -63,14 +63,27 @@ def kernel_matrix(work: Workload, graph: Graph) -> "Matrix":
 
 def fused(work: Workload, width: int) -> Race:
     """relu(Â @ x + bias), in one pass or in three."""
-    matrix, aggregate = work.normalised, _aggregate(work)
+    matrix = work.normalised
     x, bias = work.random(matrix.shape[1], width), work.random(width, seed=1)
-    products = {(f"{OURS}, unfused", ""): lambda: aggregate, **_peers.torch_csr(work, matrix)}
+    products = {
+        (f"{OURS}, unfused", ""): lambda: _aggregate(work),
+        **_peers.torch_csr(work, matrix),
+    }
     entrants = [
-        ours(lambda: partial(aggregate, x, bias=bias, activation="relu")),
+        ours(lambda: partial(_aggregate(work), x, bias=bias, activation="relu")),
         *_entrants(products, lambda product: product(x).add_(bias).relu_()),
     ]
     return _race(entrants, lambda: [(matrix @ as_array(x) + as_array(bias)).clip(0)], matrix, x)
+
+
+def halved(work: Workload, width: int) -> Race:
+    """Â @ x in bfloat16, against ourselves in float32."""
+    x = work.random(work.matrix.shape[1], width).bfloat16()
+    entrants = [
+        ours(lambda: partial(_aggregate(work), x)),
+        Entrant(f"{OURS}, float32", "", lambda: partial(_aggregate(work), x.float())),
+    ]
+    return Race(entrants, lambda: [work.normalised @ as_array(x)], precision=torch.bfloat16)
 
 
 def backward(work: Workload, width: int) -> Race:
@@ -131,14 +144,16 @@ def build(work: Workload, width: int) -> Race:
 
 def _aggregate(work: Workload) -> Callable[..., Tensor]:
     if work.is_gcn:
-        return partial(functional.gcn_aggregate, work.graph)
-    return partial(functional.gcn_aggregate, work.graph, normalization="none", self_loops="none")
+        return partial(functional.gcn_aggregate, work.own_graph())
+    return partial(
+        functional.gcn_aggregate, work.own_graph(), normalization="none", self_loops="none"
+    )
 
 
-def _forward(work: Workload, matrix: Any, width: int, mine: Product) -> Race:
+def _forward(work: Workload, matrix: Any, width: int, mine: Callable[[], Product]) -> Race:
     x = work.random(matrix.shape[1], width)
     products: Products = {
-        (OURS, ""): lambda: mine,
+        (OURS, ""): mine,
         **_peers.torch_csr(work, matrix),
         **_peers.others(work, matrix, width),
     }

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._meters import peak_memory, time_in_turn
+from ._meters import held_memory, peak_memory, time_in_turn
 from ._records import OURS, Measurement
 
 Step = Callable[[], Any]
+COMPILED = "compiled"  # the form that takes half a minute to prepare
 # A result is wrong if it is further than this from the expected one, relative to its largest value.
 _TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
@@ -44,24 +45,32 @@ class Race:
     expected: Callable[[], Sequence[Any]]
     flops: int | None = None
     traffic: int | None = None  # the fewest bytes that the job can move
+    precision: torch.dtype | None = None  # to check at, if it is not the workload's
     calls: int = 1  # in each step
     _expected: Sequence[Any] | None = field(default=None, init=False)
 
     def admit(
-        self, entrant: Entrant, blank: Measurement, dtype: torch.dtype
+        self, entrant: Entrant, blank: Measurement, dtype: torch.dtype, device: torch.device
     ) -> tuple[Measurement, Step | None]:
         """The entrant's record so far and, if its result is right, its step."""
         record = replace(blank, contender=entrant.contender, form=entrant.form)
+        steps: list[Step] = []
+        errors: list[float] = []
+
+        def enter() -> None:
+            ready = entrant.prepare()
+            step, results = ready if isinstance(ready, Checked) else (ready, ready)
+            found = results()
+            if self._expected is None:
+                self._expected = [np.array(exact) for exact in self.expected()]
+            errors.append(_error(found, self._expected))
+            _warm_up(step)
+            steps.append(step)
+
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                ready = entrant.prepare()
-                step, results = ready if isinstance(ready, Checked) else (ready, ready)
-                found = results()
-                _warm_up(step)
-            if self._expected is None:
-                self._expected = self.expected()
-            error = _error(found, self._expected)
+                held = held_memory(enter, device)
         except Unavailable as reason:
             return replace(record, status=reason.args[0], note=reason.args[1]), None
         except Exception as failure:  # a peer may fail in any way, and the race goes on
@@ -69,21 +78,26 @@ class Race:
             return replace(
                 record, status="failed", note=f"{type(failure).__name__}: {first_line}"
             ), None
+        (step,), (error,) = steps, errors
         record = replace(record, error=error if math.isfinite(error) else None)
-        if not error <= _TOLERANCE[dtype]:
+        if not error <= _TOLERANCE[self.precision or dtype]:
             return replace(record, status="wrong", note=f"its error is {error:.1e}"), None
-        return replace(record, flops=self.flops, traffic_bytes=self.traffic), step
+        return replace(record, flops=self.flops, traffic_bytes=self.traffic, peak_bytes=held), step
 
     def run(
         self, blank: Measurement, dtype: torch.dtype, device: torch.device, seconds: float
     ) -> list[Measurement]:
-        admitted = [self.admit(entrant, blank, dtype) for entrant in self.entrants]
+        admitted = [self.admit(entrant, blank, dtype, device) for entrant in self.entrants]
         steps = [step for _, step in admitted if step]
         timings = (
             t._replace(seconds=t.seconds / self.calls) for t in time_in_turn(steps, device, seconds)
         )
         return [
-            replace(record, **next(timings)._asdict(), peak_bytes=peak_memory(step, device))
+            replace(
+                record,
+                **next(timings)._asdict(),
+                peak_bytes=(record.peak_bytes or 0) + peak_memory(step, device),
+            )
             if step
             else record
             for record, step in admitted

@@ -27,7 +27,7 @@ class Measurement:
     samples: int = 0
     flops: int | None = None
     traffic_bytes: int | None = None  # the least that the job must move
-    peak_bytes: int | None = None
+    peak_bytes: int | None = None  # in a step, with what is kept between steps, but not the inputs
     error: float | None = None  # against float64, relative to the largest value
 
 

@@ -17,10 +17,10 @@ from .._graph.graph import Graph
 from .._info import describe
 from .._native import usable_device
 from .._native.tensors import FLOATS
-from . import _layers, _peers, _products
+from . import _layers, _models, _peers, _products
 from ._graphs import KINDS
 from ._meters import bandwidth, settle_allocator
-from ._race import Race, Unavailable
+from ._race import COMPILED, Race, Unavailable
 from ._records import OURS, Measurement
 from ._results import Results
 from ._workload import Workload
@@ -48,6 +48,11 @@ CASES = {
     "learned": Case(_layers.learned, (64,)),
     "batches": Case(_layers.batches, (64,)),
     **{name: Case(partial(_layers.accelerated, name), (64,)) for name in _layers.ACCELERATED},
+    **{name: Case(partial(_models.stock_model, name), (128,)) for name in _models.MODELS},
+    "example": Case(_models.example, (0,)),
+    "dropout": Case(_models.dropout_alone, (64,)),
+    "bfloat16": Case(_products.halved, (64, 256)),
+    "compiled": Case(_layers.compiled, (64,)),
 }
 DEFAULT_CASES = ("spmm", "forward", "kernel", "fused", "backward", "layer", "epoch", "build")
 _PEERS = (
@@ -59,7 +64,10 @@ _PEERS = (
     "PyG",
     "PyG, fastest",
     "PyG, fastest, sparse features",
+    "torch",
     f"{OURS}, unfused",
+    f"{OURS}, float32",
+    f"{OURS}, eager",
 )
 
 
@@ -74,6 +82,7 @@ def run(
     isa: str | None = None,
     kernels: Mapping[str, Kernel] | None = None,
     peers: Sequence[str] | None = None,
+    compiled: bool = True,
     seconds: float = 0.2,
     progress: Progress | None = None,
 ) -> Results:
@@ -86,6 +95,7 @@ def run(
         kernels: your contenders, by name. Each is given a torch CSR matrix, untimed, and returns
             a function of x. They enter the spmm, forward and backward cases.
         peers: the only built-in peers to race, by name.
+        compiled: whether PyG also enters under torch.compile, which takes long to prepare.
         seconds: the time for which each contender runs in each race.
         progress: called before each race with (done, total, description).
     """
@@ -93,6 +103,7 @@ def run(
         if name in (OURS, *_PEERS):
             raise ValueError(f"the contender's name {name!r} is taken; choose another")
     settings = _Settings(cases, widths, dtype, device, threads, isa, peers, seconds, progress)
+    settings.compiled = compiled
     sources = [graphs] if isinstance(graphs, (str, Path, Graph)) else graphs
     named = sources.items() if isinstance(sources, Mapping) else [(None, s) for s in sources]
     # Every file is read first, so that a bad one costs no time.
@@ -143,6 +154,8 @@ def blank(work: Workload, case: str, width: int) -> Measurement:
 
 
 class _Settings:
+    compiled = True
+
     def __init__(
         self,
         cases: Sequence[str],
@@ -207,6 +220,8 @@ class _Settings:
         if self.peers is not None:
             wanted = {OURS, *self.peers, *work.kernels}
             race.entrants = [entrant for entrant in race.entrants if entrant.contender in wanted]
+        if not self.compiled:
+            race.entrants = [entrant for entrant in race.entrants if entrant.form != COMPILED]
         return race.run(record, self.dtype, self.device, self.seconds)
 
 

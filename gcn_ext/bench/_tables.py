@@ -1,33 +1,96 @@
 """Prints results."""
 
 import statistics
+import textwrap
 from collections.abc import Iterable
 from itertools import groupby
+from operator import itemgetter
 
 from .._extras import require
 from ._records import OURS, Cell, Measurement, Records
 
 _HARDWARE = ("CPU", "instruction set", "GPUs", "gcn-ext", "torch", "torch_geometric")
+# The cases of the brief race.
+_JOBS = {
+    "forward": "Aggregate",
+    "backward": "Aggregate with its gradient",
+    "layer": "GCNConv with its gradients",
+    "gcn-2x64": "A training step of a GCN",
+}
+BRIEF_CASES = tuple(_JOBS)
 
 
 def show(results: Records) -> None:
-    races = results.best()
-    order = list(dict.fromkeys(cell.case for cell in races))
-    cells = sorted(races, key=lambda cell: order.index(cell.case))
     columns = ["graph", "width", "threads", "contender", "time", "spread", "ratio", "GFLOP/s"]
     columns += ["GB/s", "of copy", "peak MB", "error"]
-    for case, group in groupby(cells, lambda cell: cell.case):
+    for case, group in groupby(_by_case(results), lambda item: item[0].case):
         sections = [
-            [_row(m, races[cell].get(OURS), results.bandwidth) for m in races[cell].values()]
-            for cell in group
+            [_row(m, race.get(OURS), results.bandwidth) for m in race.values()] for _, race in group
         ]
         _print(case, columns, sections, text=("graph", "contender"))
 
-    troubles = {(m.contender, m.status, m.note) for race in races.values() for m in race.values()}
-    for contender, status, note in sorted(troubles):
-        if status != "ok":
-            print(f"{contender} ({status}): {note}")
+    print(*_troubles(results), sep="\n", end="\n" * bool(_troubles(results)))
     show_summary(results)
+
+
+def show_brief(results: Records) -> None:
+    """The ratios of each race, and then who won, within 100 columns."""
+    for case, races in groupby(_by_case(results), lambda item: item[0].case):
+        found = dict(races)
+        peers = list(
+            dict.fromkeys(peer for race in found.values() for peer in race if peer != OURS)
+        )
+        rows = [
+            [cell.graph[:20], str(cell.width), *_ratios(race, peers)]
+            for cell, race in found.items()
+        ]
+        names = ["graph", "width", "our time", *(peer.replace(", ", ",\n") for peer in peers)]
+        _print(f"{_JOBS.get(case, case)}: each peer's time over ours", names, [rows], ("graph",))
+    lines = [*_troubles(results), _hardware(results), ""]
+    ratios, lost = results.ratios(), []
+    for case, keys in groupby(
+        sorted(ratios, key=lambda key: list(_JOBS).index(key[0])), itemgetter(0)
+    ):
+        means = {peer: results.summary()[case, peer].mean for _, peer in keys}
+        closest, furthest = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
+        winner = "we win" if means[closest] >= 1 else f"{closest} wins"
+        figures = [
+            f"{means[peer]:.1f}× the speed of {peer}" for peer in dict.fromkeys([closest, furthest])
+        ]
+        lines.append(f"{_JOBS[case]}: {winner}; we have {' and '.join(figures)}.")
+        for peer in means:
+            lost += [
+                f"{case} to {peer} on {c.graph}, width {c.width} ({r:.2f}×)"
+                for c, r in ratios[case, peer].items()
+                if r < 1
+            ]
+    lines.append(f"We lost: {'; '.join(lost)}." if lost else "We lost no race.")
+    lines.append("--full races more cases and peers, and prints the whole tables.")
+    print(*(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines), sep="\n")
+
+
+def _by_case(results: Records) -> list[tuple[Cell, dict[str, Measurement]]]:
+    races = results.best()
+    order = list(dict.fromkeys(cell.case for cell in races))
+    return sorted(races.items(), key=lambda item: order.index(item[0].case))
+
+
+def _ratios(race: dict[str, Measurement], peers: list[str]) -> list[str]:
+    """After our time."""
+    mine, theirs = (
+        race[OURS].seconds,
+        [race[peer].seconds if peer in race else None for peer in peers],
+    )
+    if not mine:
+        return [race[OURS].status]
+    return [_time(mine), *(f"{seconds / mine:.2f}×" if seconds else "" for seconds in theirs)]
+
+
+def _troubles(results: Records) -> list[str]:
+    found = {
+        (m.contender, m.status, m.note) for race in results.best().values() for m in race.values()
+    }
+    return [f"{name} ({status}): {note}" for name, status, note in sorted(found) if status != "ok"]
 
 
 def show_summary(results: Records) -> None:

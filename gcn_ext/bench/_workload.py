@@ -1,8 +1,9 @@
 """A graph to race on, with its matrices in SciPy, which shares no code with the kernels."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,15 @@ class Workload:
     @property
     def device(self) -> torch.device:
         return self.graph.device
+
+    @cached_property
+    def edge_index(self) -> Tensor:
+        """The input of every contender, which none is charged for."""
+        return self.graph.edge_index
+
+    def own_graph(self) -> Graph:
+        """A copy, so that what it caches counts towards one contender's memory."""
+        return copy.copy(self.graph)
 
     @property
     @_once

@@ -7,7 +7,7 @@ except ModuleNotFoundError as error:
         "gcn_ext.pyg needs PyG: pip install torch_geometric", name=error.name
     ) from error
 
-from ._accelerate import accelerate, report
+from ._accelerate import accelerate, report, restore
 from ._layers import GCNConv, SAGEConv
 
-__all__ = ["GCNConv", "SAGEConv", "accelerate", "report"]
+__all__ = ["GCNConv", "SAGEConv", "accelerate", "report", "restore"]

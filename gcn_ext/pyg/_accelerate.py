@@ -1,7 +1,6 @@
 """Converts a model's layers in place, by giving each a subclass with a faster propagate."""
 
 import weakref
-from functools import cache
 from typing import Any, TypeVar
 
 import torch_geometric.nn as pyg
@@ -14,7 +13,9 @@ from .._native.tensors import promoted
 from .._nn.inputs import bipartite_size
 from .._ops.adjacency import adjacency_of, propagate
 from .._ops.rule import Rule
-from ._handover import as_stock, is_mean, needs_pyg
+from ._classes import Mixin, as_stock, class_of, new_derived, set_class
+from ._dropout import redirect, unwatched
+from ._handover import is_mean, needs_pyg
 from ._layers import GCNConv, SAGEConv
 from ._recognise import Product, obstacle, product_of
 
@@ -27,7 +28,7 @@ _WHOLE_LAYERS = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
 _latest: "weakref.WeakKeyDictionary[Any, Edges]" = weakref.WeakKeyDictionary()
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, dropout: bool = False) -> Model:
     """Moves every layer whose message is a weighted sum or mean to our kernels, in place.
 
     Parameters, state_dict keys and optimisers stay as they are. `report` tells what was done.
@@ -37,13 +38,26 @@ def accelerate(model: Model) -> Model:
     for layer in model.modules():
         if not isinstance(layer, pyg.MessagePassing) or _is_converted(layer):
             continue
-        stock: Any = type(layer)
+        stock, mixins = class_of(layer)
         if obstacle(layer, stock) is None:
-            layer.__class__ = _WHOLE_LAYERS.get(stock) or _converted_class(stock)
+            whole = _WHOLE_LAYERS.get(stock)
+            set_class(layer, whole or stock, mixins if whole else (*mixins, _Converted))
             layer.__dict__.pop("propagate", None)
             layer._set_jittable_templates()
             if layer.explain or layer.decomposed_layers != 1:
                 layer.propagate = layer._orig_propagate
+    if dropout:
+        redirect(model, on=True)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Undoes `accelerate`, in place."""
+    redirect(model, on=False)
+    for layer in model.modules():
+        stock, mixins = class_of(layer)
+        if isinstance(layer, pyg.MessagePassing) and (mixins or stock in _WHOLE_LAYERS.values()):
+            set_class(layer, stock if mixins else stock.__base__, ())
     return model
 
 
@@ -64,17 +78,19 @@ def _is_converted(layer: nn.Module) -> bool:
     return isinstance(layer, (_Converted, GCNConv, SAGEConv))
 
 
-class _Converted:
+class _Converted(Mixin):
     """Stands before a stock class, `_stock`, in the bases of its converted form."""
 
-    _stock: Any
     _product: Product
+
+    def __init_subclass__(cls) -> None:
+        cls._product = product_of(cls._stock)  # type: ignore[assignment]
 
     def propagate(self: Any, edge_index: Any, *arguments: Any, **named: Any) -> Tensor:
         stock = self._stock
         plain = isinstance(edge_index, Tensor) and not arguments
         if plain and not needs_pyg(self, stock, edge_index):
-            out = _multiply(self, edge_index, named)
+            out = unwatched(_multiply, self, edge_index, named)
             if out is not None:
                 return out
         if self._explain or self._decomposed_layers != 1:
@@ -87,23 +103,10 @@ class _Converted:
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         as_stock(self, self._stock)  # which compiles the stock class's propagate instead
 
-    def __prepare_scriptable__(self) -> nn.Module:
-        twin = as_stock(self, self._stock)
-        return twin.__prepare_scriptable__() if hasattr(twin, "__prepare_scriptable__") else twin
-
-    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
-        return _new_converted, (self._stock,), self.__getstate__()
-
-
-@cache
-def _converted_class(stock: type) -> type:
-    members = {"_stock": stock, "_product": product_of(stock), "__module__": stock.__module__}
-    return type(stock.__name__, (_Converted, stock), members)
-
 
 def _new_converted(stock: type) -> Any:
-    """Pickles name this function."""
-    return object.__new__(_converted_class(stock))
+    """Pickles of the first release name this function."""
+    return new_derived(stock, (_Converted,))
 
 
 def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None:

@@ -46,11 +46,18 @@ def is_watched(layer: Any) -> bool:
     )
 
 
+def for_another_runtime() -> bool:
+    """ONNX has no ops of ours, and torch.jit.trace would freeze their node count."""
+    if torch.jit.is_tracing():
+        return True
+    return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
+
+
 def needs_pyg(layer: Any, stock: type, graph: Any, bipartite: bool = False) -> bool:
     return (
         not isinstance(graph, (Tensor, Graph, Part))  # torch_sparse's, or a tracer's proxy
         or graph.device.type not in ("cpu", "cuda")
-        or torch.jit.is_tracing()  # which would freeze our ops' node count
+        or for_another_runtime()
         or (bipartite and layer.flow == "target_to_source")  # PyG has its own idea of the sizes
         or not sums_or_averages(layer)
         or is_watched(layer)
@@ -72,13 +79,3 @@ def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]
     shape = graph._edges.num_targets, graph._edges.num_sources
     matrix = torch.sparse_coo_tensor(graph.edge_index.flip(0), weight, shape)  # type: ignore[arg-type]
     return matrix.coalesce().to_sparse_csr(), None
-
-
-def as_stock(layer: Any, stock: type) -> Any:
-    """A layer of PyG's own class that shares this one's parameters, for TorchScript."""
-    twin: Any = object.__new__(stock)
-    twin.__dict__.update(layer.__dict__)
-    for name in ("propagate", "_warnings_given"):
-        twin.__dict__.pop(name, None)
-    twin._set_jittable_templates()
-    return twin

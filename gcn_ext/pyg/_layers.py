@@ -13,7 +13,9 @@ from .._graph.modes import is_eager
 from .._nn.gcn_conv import gcn_forward
 from .._nn.sage_conv import sage_forward
 from .._nn.transform import KNOWN_LINEARS
-from ._handover import as_stock, for_pyg, is_mean, needs_pyg, replaced_step
+from ._classes import as_stock
+from ._dropout import unwatched
+from ._handover import for_pyg, is_mean, needs_pyg, replaced_step
 
 KNOWN_LINEARS.append(pyg.Linear)
 
@@ -29,7 +31,7 @@ class GCNConv(pyg.GCNConv):  # type: ignore[misc]
         if needs_pyg(self, pyg.GCNConv, edge_index):
             self._cached_edge_index = self._cached_adj_t = None
             return super().forward(x, *for_pyg(edge_index, edge_weight))
-        out = gcn_forward(self, x, edge_index, edge_weight, is_mean(self), relu=False)
+        out = unwatched(gcn_forward, self, x, edge_index, edge_weight, is_mean(self), False)
         if self.cached and self.normalize and self._cached_edge_index is None:
             self._fill_cache(out, edge_index, edge_weight)
         return out
@@ -62,7 +64,7 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
         bipartite = isinstance(x, (tuple, list)) or size is not None
         if needs_pyg(self, pyg.SAGEConv, edge_index, bipartite):
             return super().forward(x, for_pyg(edge_index, None)[0], size)
-        return sage_forward(self, x, edge_index, size, is_mean(self))
+        return unwatched(sage_forward, self, x, edge_index, size, is_mean(self))
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         return _scriptable(self, SAGEConv)

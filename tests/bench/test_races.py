@@ -1,6 +1,7 @@
 """The benchmark checks, records and reports what it should. No test looks at a time."""
 
 import sys
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -15,6 +16,7 @@ from gcn_ext.bench import _meters, _suite
 @pytest.fixture(autouse=True)
 def _no_large_copy(monkeypatch):
     monkeypatch.setattr(_suite, "bandwidth", lambda device: 1e10)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))  # for speed
 
 
 def race(graph=None, **options):
@@ -26,14 +28,17 @@ def statuses(results):
     return {name: m.status for race in results.best().values() for name, m in race.items()}
 
 
-@pytest.mark.parametrize("case", [case for case in _suite.CASES if case != "batches"])
+@pytest.mark.parametrize(
+    "case", [case for case in _suite.CASES if case not in ("batches", "example")]
+)
 def test_every_contender_computes_the_same_thing(real_device, case):
     results = race(cases=[case], device=real_device)
     found = statuses(results)
     assert found.pop("SciPy", "ok") == "ok" or real_device.type == "cuda"
     assert len(found) >= 2
     assert set(found.values()) == {"ok"}, results.measurements
-    assert all(m.error < 1e-5 and m.samples >= 3 for m in results.measurements if m.seconds)
+    limit = 1e-2 if case == "bfloat16" else 1e-5
+    assert all(m.error < limit and m.samples >= 3 for m in results.measurements if m.seconds)
 
 
 def test_batches(data):
@@ -41,6 +46,17 @@ def test_batches(data):
         [data / "graphs/tu_proteins.npz"], cases=["batches"], widths=[2], seconds=1e-4
     )
     assert statuses(results) == {"gcn_ext": "ok", "PyG": "ok"}
+
+
+def test_pygs_example(data):
+    results = bench.run([data / "graphs/cora.npz"], cases=["example"], peers=["PyG"], seconds=1e-4)
+    assert statuses(results) == {"gcn_ext": "ok", "PyG": "ok"}
+
+
+def test_memory_counts_what_a_contender_keeps():
+    graph = Graph.from_edge_index(torch.randint(100, (2, 50_000)), 100)
+    (ours,) = race(graph, cases=["forward"], peers=[]).measurements
+    assert ours.peak_bytes > 16 * 50_000  # the edges, their columns and their values
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])

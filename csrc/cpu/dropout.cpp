@@ -1,0 +1,17 @@
+// Splits dropout over threads.
+#include "api.h"
+#include "isa.h"
+#include "memory.h"
+#include "parallel.h"
+
+namespace gcn::cpu {
+
+void run(const DropoutArgs& args, int threads) {
+  prefer_huge_pages(args.out, args.count * size_of(args.dtype));
+  const int64_t blocks = (args.count + kDropoutBlock - 1) / kDropoutBlock;
+  const auto kernel = active_isa().dropout;
+  parallel_ranges(blocks, threads_for(args.count, 1 << 13, threads), threads,
+                  [&](int64_t, int64_t first, int64_t last) { kernel(args, first, last); });
+}
+
+}  // namespace gcn::cpu
