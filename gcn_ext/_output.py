@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,12 +47,42 @@ def _target(path: str | Path) -> Path:
 def replacing(path: str | Path) -> Iterator[Path]:
     """A temporary path of the same name, which replaces `path` if the block succeeds."""
     target = _target(path)
-    with TemporaryDirectory(dir=target.parent, prefix=".gcn-ext-") as folder:
-        draft = Path(folder) / Path(path).name
-        yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
+    try:
+        with _unwinding_on_signals(), TemporaryDirectory("", ".gcn-ext-", target.parent) as folder:
+            draft = Path(folder) / Path(path).name
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise type(error)(error.errno, f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """A signal that would end the process at once does so after the block has cleaned up."""
+    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    fatal = fatal if threading.current_thread() is threading.main_thread() else []
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second one must not stop the cleaning
+            raise SystemExit(128 + number)
+
+    try:
+        for number in fatal:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager
