@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from collections.abc import Sequence
 from .._info import describe
 from .._version import __version__
 from . import bench, predict, train
+
+_NO_MEMORY = "out of memory|allocate memory|bad_alloc"  # torch says it in a plain RuntimeError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,11 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"gcn-ext: warning: {message}\n"
     try:
         arguments.run(arguments)
+        sys.stdout.flush()  # so that a full disk is reported here
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (ValueError, IndexError, OSError, ModuleNotFoundError, MemoryError) as error:
+    except (ValueError, IndexError, OSError, ModuleNotFoundError) as error:
         print(f"gcn-ext: {error}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
+            raise
+        print("gcn-ext: out of memory; use less data or a smaller model", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

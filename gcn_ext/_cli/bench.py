@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from .. import _C, bench
-from .._io.edge_columns import FLAGS, Options
 from .._output import check_outputs
 from ..bench import _graphs, _suite, _tables
 from ..bench._workload import Workload
-from .data import add_edge_arguments
-from .progress import progress_bar
+from .data import add_edge_arguments, edge_options
+from .progress import interruptible, progress_bar
+from .reading import describe_graph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,15 +47,14 @@ def run(arguments: argparse.Namespace) -> None:
         key: getattr(arguments, key) for key in ("device", "threads", "isa", "peers", "seconds")
     }
     options["dtype"] = getattr(torch, arguments.dtype)
+    sources = () if arguments.scaling else arguments.graphs or _graphs.KINDS
+    with interruptible(arguments.graphs):
+        opened = [_opened(source, arguments) for source in sources]
+    graphs: Any = (opened.pop(0) for _ in sources)  # so that each is freed after its races
     with progress_bar() as options["progress"]:
         if arguments.scaling:
             results = bench.scaling(**options)
         else:
-            reading = Options(arguments.edge_header, arguments.weight_column, *FLAGS)
-            graphs: Any = (
-                Workload.open(source, reading, bool(arguments.symmetrize))
-                for source in arguments.graphs or _graphs.KINDS
-            )
             cases = arguments.cases or _suite.DEFAULT_CASES
             results = bench.run(graphs, cases=cases, widths=arguments.widths, **options)
     if arguments.json:
@@ -63,6 +62,12 @@ def run(arguments: argparse.Namespace) -> None:
     results.show()
     if arguments.plot:
         results.plot(arguments.plot)
+
+
+def _opened(source: str, arguments: argparse.Namespace) -> Workload:
+    workload = Workload.open(source, edge_options(arguments), bool(arguments.symmetrize))
+    describe_graph(source, workload.graph, workload.reading)
+    return workload
 
 
 def _words(text: str) -> list[str]:

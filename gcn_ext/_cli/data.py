@@ -1,19 +1,17 @@
 """What train and predict share: the flags that name data, and the files that they write."""
 
 import argparse
-import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from .._io.datasets import EDGE_OPTIONS
+from .._io.records import Options
 from .._output import replacing
 from ..training import Dataset, TrainedModel
 
-_COLUMNS = "id_column", "label_column", "split_column", "ignore", "edge_header", "weight_column"
+_NODES = "id_column", "label_column", "split_column", "ignore", "day_first"
 # A spreadsheet would run such a cell as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
@@ -28,8 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("id", "label", "split"):
         add(f"--{name}-column", metavar="NAME", help="if it has none of the usual names")
     add("--ignore", action="append", default=[], metavar="NAME", help="a column; repeatable")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="01/02/2024 is 1 February")
     add = parser.add_argument_group("writing").add_argument
     add("--predictions", metavar="CSV", help="each node's id, class and probability")
+    add("--probabilities", action="store_true", help="add each class's probability to predictions")
     add("--embeddings", metavar="CSV", help="each node's id and embedding")
 
 
@@ -37,60 +37,72 @@ def add_edge_arguments(add: Callable[..., Any]) -> None:
     either = argparse.BooleanOptionalAction
     add("--symmetrize", action=either, help="treat the edges as undirected")
     add("--edge-header", action=either, help="whether the edge list's first row names its columns")
-    add("--weight-column", type=_column, metavar="NAME", help="or its number from 0, or none")
+    for end in ("source", "target"):
+        text = f"the edges' {end}s; or a number from 0 or, in a matrix, rows or columns"
+        add(f"--{end}-column", type=_column, metavar="NAME", help=text)
+    add("--weight-column", type=_weight, metavar="NAME", help="or its number from 0, or none")
 
 
-def _column(text: str) -> str | int | bool:
-    return False if text.lower() == "none" else int(text) if text.isdecimal() else text
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+def _weight(text: str) -> str | int | bool:
+    return False if text.lower() == "none" else _column(text)
+
+
+def edge_options(arguments: argparse.Namespace) -> Options:
+    return Options(*(getattr(arguments, name) for name in EDGE_OPTIONS))._replace(flags=True)
 
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {name: getattr(arguments, name) for name in _COLUMNS}
+    options = {name: getattr(arguments, name) for name in (*_NODES, *EDGE_OPTIONS)}
     return (
         options if arguments.symmetrize is None else options | {"symmetrize": arguments.symmetrize}
     )
-
-
-def score(model: TrainedModel, data: Dataset, nodes: Tensor) -> float | None:
-    """In percent. Classes are matched by name, because each file numbers its own."""
-    if not model.classes or not len(nodes):
-        return None
-    number = {name.casefold(): label for label, name in enumerate(model.classes)}
-    number |= {name: label for label, name in enumerate(model.classes)}
-    labels = [number.get(name, number.get(name.casefold(), -1)) for name in data.classes]
-    truth = torch.tensor(labels, device=nodes.device)[data.y[nodes]]
-    return 100 * float((model.predict(data)[nodes].argmax(1) == truth).double().mean())
 
 
 def write_files(arguments: argparse.Namespace, model: TrainedModel, data: Dataset) -> None:
     if arguments.embeddings:
         z = model.embed(data).cpu().numpy()
         header = ["id", *(f"dim_{column}" for column in range(z.shape[1]))]
-        rows = ([_text(name), *row] for name, row in zip(data.ids, z, strict=True))
+        rows = ([_text(name), *map(str, row)] for name, row in zip(data.ids, z, strict=True))
         _write(arguments.embeddings, header, rows)
     if arguments.predictions:
-        _write(arguments.predictions, *predictions(model, data))
+        _write(arguments.predictions, *predictions(model, data, arguments.probabilities))
 
 
-def predictions(model: TrainedModel, data: Dataset) -> tuple[list[str], Iterable[Sequence[Any]]]:
-    probability, label = model.predict(data).cpu().max(1)
-    names = np.array([_text(name) for name in model.classes], dtype=object)[label.numpy()]
-    rounded = (f"{p:.4f}" for p in probability.tolist())
-    return ["id", "prediction", "probability"], zip(
-        map(_text, data.ids), names, rounded, strict=True
-    )
+def predictions(
+    model: TrainedModel, data: Dataset, each_class: bool
+) -> tuple[list[str], Iterable[Sequence[str]]]:
+    probabilities = model.predict(data).cpu()
+    highest, label = probabilities.max(1)
+    header = ["id", "prediction", "probability"]
+    names = [_text(name, starts_line=False) for name in model.classes]
+    columns = [
+        map(_text, data.ids),
+        map(names.__getitem__, label.tolist()),
+        map("{:.4f}".format, highest.tolist()),
+    ]
+    if each_class:
+        header += [_text(f"probability_{name}", starts_line=False) for name in model.classes]
+        columns += [map("{:.6f}".format, column) for column in probabilities.T.numpy()]
+    return header, zip(*columns, strict=True)
 
 
-def _write(path: str, header: list[str], rows: Iterable[Sequence[Any]]) -> None:
+def _write(path: str, header: list[str], rows: Iterable[Sequence[str]]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         write_csv(file, header, rows)
 
 
-def write_csv(file: Any, header: list[str], rows: Iterable[Sequence[Any]]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(rows)
+def write_csv(file: Any, header: list[str], rows: Iterable[Sequence[str]]) -> None:
+    """The cells are quoted already: the csv module cannot quote for other separators too."""
+    file.writelines(",".join(cells) + "\n" for cells in chain([header], rows))
 
 
-def _text(value: object) -> str:
-    return f"'{value}" if _FORMULA.match(str(value)) else str(value)
+def _text(value: object, starts_line: bool = True) -> str:
+    """A cell that stays text in a spreadsheet, also in one that splits at semicolons or tabs."""
+    text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
+    if not starts_line:  # such a spreadsheet honours only the quotes of a line's first cell
+        text = re.sub(r'(?<=[;\t\r\n])(?=[ "]*[=+\-@])', "'", text)
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;\t"\r\n]', text) else text

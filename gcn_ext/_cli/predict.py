@@ -7,6 +7,8 @@ from .._native import usable_device
 from .._output import check_outputs
 from ..training import TrainedModel
 from . import data as files
+from . import reading, results
+from .progress import interruptible, progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +21,27 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.model, arguments.data, arguments.edges]
     check_outputs([arguments.predictions, arguments.embeddings], None, inputs)
     model = TrainedModel.load(arguments.model).to(usable_device(arguments.device))
-    data = model.read(arguments.data, arguments.edges, **files.reading_options(arguments))
+    with interruptible([arguments.data, arguments.edges]):
+        raw = model._raw(arguments.data, arguments.edges, **files.reading_options(arguments))
+    reading.describe_files(arguments, raw, model._recipe)
+    with progress_bar() as report:
+        data = model._prepared(raw, lambda done, total: report(done, total, reading.SEARCHING))
+    joined = len(data.y) > len(data.ids)
+    edges = "joined to the nearest rows of training" if joined else f"{data.graph.num_edges} edges"
+    reading.say(f"{len(data.ids)} nodes, {edges}; {len(model.classes)} classes")
     files.write_files(arguments, model, data)
     if not arguments.predictions and not arguments.embeddings:
-        files.write_csv(sys.stdout, *files.predictions(model, data))
+        files.write_csv(sys.stdout, *files.predictions(model, data, arguments.probabilities))
     nodes, kind = (
         (data.test, "test") if len(data.test) else ((data.y >= 0).nonzero()[:, 0], "labelled")
     )
-    if (score := files.score(model, data, nodes)) is not None:
-        print(f"accuracy on the {len(nodes)} {kind} nodes: {score:.1f}%", file=sys.stderr)
+    if not model.classes or not len(nodes):
+        return
+    truth = results.labels(model.classes, data, nodes)
+    if unknown := int((truth < 0).sum()):
+        reading.say(f"{unknown} of the {kind} nodes are of classes that the model does not know")
+    if unknown < len(nodes):
+        scores = results.measure(model, data, nodes, model.classes)
+        columns = {"model": [scores], "commonest class": [results.commonest(truth, truth, model)]}
+        reading.say(results.table(f"{len(nodes)} {kind} nodes", columns, model.classes, truth))
+        reading.say(f"accuracy on the {len(nodes)} {kind} nodes: {100 * scores.accuracy:.1f}%")

@@ -1,10 +1,15 @@
-"""A progress bar on stderr."""
+"""Keeps long work visible and stoppable."""
 
-from collections.abc import Callable, Iterator
+import os
+import signal
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from threading import current_thread, main_thread
 from time import monotonic
 
 from .._extras import require
+
+_LARGE = 10**8  # bytes, which pandas parses in about two seconds
 
 
 @contextmanager
@@ -32,3 +37,21 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
 
     with bar:
         yield report
+
+
+@contextmanager
+def interruptible(paths: Iterable[str | None]) -> Iterator[None]:
+    """Lets Ctrl-C end the process outright while large files are read.
+
+    Python acts on a signal only between calls, and pandas can spend many seconds in one.
+    """
+    size = sum(os.path.getsize(path) for path in paths if path and os.path.isfile(path))
+    handler, in_main = signal.getsignal(signal.SIGINT), current_thread() is main_thread()
+    if size < _LARGE or handler is not signal.default_int_handler or not in_main:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -2,49 +2,60 @@
 
 import argparse
 import statistics
-import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 
-from .._native import backend_for, usable_device
-from .._nn.gcn import GCN, PROPAGATIONS
+from .._io.records import NodeData
+from .._native import usable_device
+from .._nn.gcn import PROPAGATIONS
 from .._output import check_outputs
-from ..training import Dataset, History, TrainedModel, _data, fit, fit_unsupervised
+from ..training import Dataset, TrainedModel, _data
 from ..training._features import SCALINGS, Recipe
 from ..training._loop import Progress
-from ..training._spectrum import is_undirected, lambda_max
+from ..training._metrics import Scores
+from ..training._spectrum import is_undirected
 from . import data as files
+from . import reading, results
 from .picture import draw
-from .progress import progress_bar
+from .progress import interruptible, progress_bar
+from .trainer import LAPLACIAN, Trainer, check_memory, fill_defaults
 
-# The two baselines are the rule "none", with the graph in the loss.
+# The last two are the rule "none", with the graph in the loss.
 _MODELS = (*PROPAGATIONS, "laplacian", "lookup")
-_LAPLACIAN = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_arguments(parser)
     add = parser.add_argument_group("preparing").add_argument
     add("--neighbors", type=_count, default=10, help="of each row of a lone table (default: 10)")
-    add("--scaling", choices=SCALINGS, default="auto", help="default: rows, unless any is negative")
+    add("--scaling", choices=SCALINGS, default="auto", help="default: rows for counts of words")
+    categories = "a column to read as categories, such as codes; repeatable"
+    add("--categorical", action="append", default=[], metavar="NAME", help=categories)
     add("--inductive", action="store_true", help="hide the test nodes and their edges in training")
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=_MODELS, default="renormalized", help="default: renormalized")
+    add("--model", choices=_MODELS, help="default: renormalized; mean for measurements")
     add("--order", type=_count, help="of the chebyshev model (default: 2)")
-    add("--laplacian", type=float, help=f"the laplacian model's weight (default: {_LAPLACIAN:g})")
+    add("--laplacian", type=float, help=f"the laplacian model's weight (default: {LAPLACIAN:g})")
     add("--layers", type=_count, default=2, help="default: 2")
     add("--hidden", type=_count, help="units (default: 16; 128 if unsupervised)")
-    add("--bias", action="store_true", help="in each layer; the paper's model has none")
-    add("--dropout", type=float, default=0.5, help="default: 0.5")
+    add("--bias", action=argparse.BooleanOptionalAction, help="default: only for measurements")
+    add("--dropout", type=float, help="default: 0.5; 0 for measurements")
     add = parser.add_argument_group("training").add_argument
     add("--unsupervised", action="store_true", help="learn from random walks, then fit a probe")
+    add(
+        "--class-weights",
+        choices=("auto", "balanced", "none"),
+        default="auto",
+        help="balanced makes each class count equally (default: where their sizes are uneven)",
+    )
     add("--epochs", type=_count, default=200, help="at most (default: 200)")
     add("--lr", type=float, default=0.01, help="default: 0.01")
-    add("--weight-decay", type=float, help="on the first layer (default: 5e-4; 0 if unsupervised)")
+    decay = "on the first layer (default: 5e-4; 0.01 for measurements; 0 if unsupervised)"
+    add("--weight-decay", type=float, help=decay)
     add(
         "--patience", type=int, default=10, help="the early stop's window; 0 for none (default: 10)"
     )
@@ -82,41 +93,60 @@ def _fanout(text: str) -> Any:
 def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     device = usable_device(arguments.device)
-    seen, whole = _load(arguments)
-    seen, whole = (seen.to(device),) * 2 if whole is seen else (seen.to(device), whole.to(device))
-    _describe(whole, arguments)
-    if arguments.predictions and arguments.unsupervised and len(seen.y[seen.train].unique()) < 2:
-        raise ValueError("--predictions needs training nodes of two classes; ask for --embeddings")
-    train = _trainer(arguments, seen)
-
-    scores = []
+    options = files.reading_options(arguments)
+    with interruptible([arguments.data, arguments.edges]):
+        raw = _data.read(arguments.data, arguments.edges, arguments.categorical, **options)
     with progress_bar() as report:
+
+        def stage(name: str) -> Progress:
+            return lambda done, total: report(done, total, name)
+
+        seen, whole = _prepare(arguments, raw, device, stage(reading.SEARCHING))
+        trainer = Trainer(arguments, seen)
+        _describe(whole, arguments, trainer.weights is not None)
+        _check_labels(seen, arguments)
+        scores = []
         for turn in range(arguments.runs):
             torch.manual_seed(arguments.seed + turn)
-            model, history = train(partial(_report, report, turn, arguments.runs))
-            scores.append(files.score(model, whole, whole.test))
+            model, history = trainer.train(stage(f"epochs of run {turn + 1} of {arguments.runs}"))
+            if model.classes and len(whole.test):
+                scores.append(results.measure(model, whole, whole.test, model.classes))
             if turn == 0:
                 first = model, history
+        table = _comparison(trainer, first[0], whole, scores, stage) if scores else None
 
+    if first[0].classes:
+        results.warn_of_one_class(first[0], whole)
     if arguments.save:
         first[0].save(arguments.save)
     files.write_files(arguments, first[0], whole)
     if arguments.plot:
         draw(arguments.plot, *first, whole)
-    measured = [score for score in scores if score is not None]
-    if not measured:
+    if table is None:
         print("test accuracy: not measured, for want of labelled test or training nodes")
-    elif len(measured) == 1:
-        print(f"test accuracy: {measured[0]:.1f}%")
+        return
+    percent = [100 * run.accuracy for run in scores]
+    spread = f" ± {statistics.stdev(percent):.1f} over {len(percent)} runs" if percent[1:] else ""
+    print(f"{table}\ntest accuracy: {statistics.mean(percent):.1f}%{spread}")
+
+
+def _comparison(
+    trainer: Trainer,
+    model: TrainedModel,
+    whole: Dataset,
+    scores: list[Scores],
+    stage: Callable[[str], Progress],
+) -> str:
+    truth = results.labels(model.classes, whole, whole.test)
+    trained_on = results.labels(model.classes, trainer.data, trainer.data.train)
+    columns = {"model": scores, "commonest class": [results.commonest(truth, trained_on, model)]}
+    if whole._recipe.scaling == "identity":
+        reading.say("without features, a model without the graph can only give the commonest class")
     else:
-        mean, deviation = statistics.mean(measured), statistics.stdev(measured)
-        print(f"test accuracy: {mean:.1f}% ± {deviation:.1f} over {len(measured)} runs")
-
-
-def _report(
-    report: Callable[[int, int, str], None], turn: int, runs: int, done: int, total: int
-) -> None:
-    report(done, total, f"epochs of run {turn + 1} of {runs}")
+        torch.manual_seed(trainer.arguments.seed)
+        baseline = trainer.without_graph(stage("epochs of the baseline without the graph"))
+        columns["without the graph"] = [results.measure(baseline, whole, whole.test, model.classes)]
+    return results.table(f"{len(truth)} test nodes", columns, model.classes, truth)
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -125,6 +155,8 @@ def _check(arguments: argparse.Namespace) -> None:
     for flag, model in (("order", "chebyshev"), ("laplacian", "laplacian")):
         if getattr(arguments, flag) is not None and arguments.model != model:
             raise ValueError(f"--{flag} goes only with --model {model}")
+    if arguments.probabilities and not arguments.predictions:
+        raise ValueError("--probabilities adds columns to --predictions; name that file too")
     if not 0 <= arguments.seed < 2**32:
         raise ValueError(f"--seed is {arguments.seed}; it must be from 0 to {2**32 - 1}")
     if arguments.model == "lookup":
@@ -137,82 +169,57 @@ def _check(arguments: argparse.Namespace) -> None:
         raise ValueError("the laplacian model needs labels; drop --unsupervised")
 
 
-def _load(arguments: argparse.Namespace) -> tuple[Dataset, Dataset]:
+def _prepare(
+    arguments: argparse.Namespace, raw: NodeData, device: torch.device, progress: Progress
+) -> tuple[Dataset, Dataset]:
     """What training sees, and all the data."""
     options = files.reading_options(arguments)
-    raw = _data.read(arguments.data, arguments.edges, **options)
-    if raw.split is None:
-        print(f"the data has no split, so one is drawn with seed {arguments.seed}", file=sys.stderr)
-    raw = _data.with_split(raw, arguments.seed)
+    drawn, raw = raw.split is None, _data.with_split(raw, arguments.seed)
     if arguments.model == "lookup":  # one weight vector for each node, which is X = I
         if raw.edge_index is None:
             raise ValueError("a lookup table ignores features, so it needs an edge list")
-        raw = replace(raw, features=None)
+        unused = dict.fromkeys(raw.feature_names or (), "--model lookup")
+        names = raw.feature_names and []
+        raw = replace(raw, features=None, feature_names=names, left_out=raw.left_out | unused)
     visible = _data.without_test_nodes(raw) if arguments.inductive else raw
     symmetrize = bool(arguments.symmetrize)
     recipe = Recipe.fitted(visible, arguments.scaling, arguments.neighbors, symmetrize)
-    seen = _data.prepared(visible, recipe, options)
-    return seen, _data.prepared(raw, recipe, options) if arguments.inductive else seen
+    reading.describe_files(arguments, raw, recipe)
+    if drawn:
+        reading.say(f"the data has no split, so one is drawn with seed {arguments.seed}")
+    if not len(raw.classes) and not arguments.unsupervised:
+        raise ValueError("no node is labelled; name the --label-column, or use --unsupervised")
+    fill_defaults(arguments, recipe)
+    check_memory(arguments, raw, recipe.width, device)
+    seen = _data.prepared(visible, recipe, options, progress).to(device)
+    if not arguments.inductive:
+        return seen, seen
+    return seen, _data.prepared(raw, recipe, options, progress).to(device)
 
 
-def _describe(data: Dataset, arguments: argparse.Namespace) -> None:
+def _describe(data: Dataset, arguments: argparse.Namespace, weighted: bool) -> None:
     kinds = {"rows": "features, each row scaled to sum to 1", "standard": "standardised features"}
     kind = (kinds | {"identity": "identity features"}).get(data._recipe.scaling, "features")
-    print(
-        f"{data.graph.num_nodes} nodes, {data.graph.num_edges} edges, {data.x.shape[1]} {kind}; "
-        f"{len(data.classes)} classes; {len(data.train)} training, {len(data.val)} validation "
-        f"and {len(data.test)} test nodes",
-        file=sys.stderr,
+    joined = "" if data._recipe.rows is None else " between nearest rows"
+    reading.say(
+        f"{data.graph.num_nodes} nodes, {data.graph.num_edges} edges{joined}, {data.x.shape[1]} "
+        f"{kind}; {len(data.classes)} classes; {len(data.train)} training, {len(data.val)} "
+        f"validation and {len(data.test)} test nodes"
     )
     if arguments.symmetrize is None and not is_undirected(data.graph):
-        print("the edges are directed; if they should not be, add --symmetrize", file=sys.stderr)
+        reading.say("the edges are directed; if they should not be, add --symmetrize")
+    weights = "; class weights are on, so probabilities overstate the rare classes" * weighted
+    reading.say(f"model {arguments.model}{weights}")
+
+
+def _check_labels(data: Dataset, arguments: argparse.Namespace) -> None:
     if not len(data.train) and not arguments.unsupervised:
         raise ValueError("no node is labelled for training; add labels, or use --unsupervised")
-
-
-def _trainer(
-    arguments: argparse.Namespace, data: Dataset
-) -> Callable[[Progress], tuple[TrainedModel, History]]:
-    unsupervised, name = arguments.unsupervised, arguments.model
-    hidden = arguments.hidden or (128 if unsupervised else 16)
-    widths = data.x.shape[1], hidden, hidden if unsupervised else len(data.classes)
-    shape = {"num_layers": arguments.layers, "dropout": arguments.dropout, "propagation": name}
-    shape |= {"bias": arguments.bias}
-    if name == "chebyshev":
-        shape |= {"order": arguments.order or 2, "lambda_max": lambda_max(data.graph)}
-    elif name == "laplacian":
-        shape |= {"propagation": "none"}
-    elif name == "lookup":
-        shape = {"num_layers": 1, "dropout": 0.0, "propagation": "none"}
-    _require_memory(widths, shape, data)
-
-    options = {key: getattr(arguments, key) for key in ("epochs", "lr", "batch_size", "fanout")}
-    if arguments.weight_decay is not None:
-        options["weight_decay"] = arguments.weight_decay
-    if name == "laplacian":
-        options["laplacian"] = _LAPLACIAN if arguments.laplacian is None else arguments.laplacian
-
-    def train(progress: Progress) -> tuple[TrainedModel, History]:
-        network = GCN(*widths, **shape).to(data.graph.device)
-        if unsupervised:
-            history = fit_unsupervised(network, data.x, data.graph, progress=progress, **options)
-        else:
-            given = data.x, data.graph, data.y, data.train, data.val
-            history = fit(
-                network, *given, patience=arguments.patience, progress=progress, **options
-            )
-        return TrainedModel(network, data, unsupervised=unsupervised), history
-
-    return train
-
-
-def _require_memory(widths: tuple[int, int, int], shape: dict[str, Any], data: Dataset) -> None:
-    """A lower bound: the weights with Adam's state, and one output with its gradient."""
-    features, hidden, outputs = widths
-    weights = (features + outputs + hidden * max(shape["num_layers"] - 2, 0)) * hidden
-    needed = 16 * weights * shape.get("order", 1) + 8 * len(data.ids) * max(hidden, outputs)
-    if needed > backend_for(data.graph.device).memory(data.graph.device):
-        raise ValueError(
-            f"{hidden} units and {outputs} outputs would take over {needed / 2**30:.0f} GiB, "
-            "which memory cannot hold; lower --hidden or --layers, or check the label column"
+    if arguments.predictions and arguments.unsupervised and len(data.y[data.train].unique()) < 2:
+        raise ValueError("--predictions needs training nodes of two classes; ask for --embeddings")
+    if len(data.classes) > max(20, int((data.y >= 0).sum()) / 2):
+        warnings.warn(
+            f"{len(data.classes)} classes leave most with a single node; the label must be a "
+            "class, not an amount or an id, so check --label-column",
+            stacklevel=2,
         )

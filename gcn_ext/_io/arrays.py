@@ -4,54 +4,45 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from .._graph.checks import check_size
-from .._native import backend_for
-from .records import Indices
+from .._memory import memory_limit
+from .records import Array, Indices
 
 
 def check_fits(nodes: int, edges: int) -> None:
-    cpu = torch.device("cpu")
-    check_size(nodes, edges, cpu, backend_for(cpu).memory(cpu))
+    check_size(nodes, edges, torch.device("cpu"), memory_limit())
+
+
+def _of_kind(name: str, value: Any, ndim: int, kinds: str, things: str) -> Array:
+    array = np.asarray(value)
+    if array.ndim != ndim or (array.size and array.dtype.kind not in kinds):
+        found = f"{name} is {array.dtype} of shape {list(array.shape)}"
+        raise ValueError(f"{found}; it must hold {things} and have {ndim} dimensions")
+    return array
 
 
 def integers(name: str, value: Any, ndim: int = 1) -> Indices:
-    array = np.asarray(value)
-    if array.ndim != ndim or (array.size and array.dtype.kind not in "iu"):
-        raise ValueError(
-            f"{name} is {array.dtype} of shape {list(array.shape)}; "
-            f"it must hold integers and have {ndim} dimensions"
-        )
-    return array.astype(np.int64, copy=False)
+    return _of_kind(name, value, ndim, "iu", "integers").astype(np.int64, copy=False)
 
 
 def indices(name: str, value: Any, limit: int, ndim: int = 1) -> Indices:
     array = integers(name, value, ndim)
     if array.size and (array.min() < 0 or array.max() >= limit):
         place = np.argwhere((array < 0) | (array >= limit))[0].tolist()
-        raise IndexError(
-            f"{name}{place} is {array[tuple(place)]}; it must be at least 0 and below {limit}"
-        )
+        raise IndexError(f"{name}{place} is {array[tuple(place)]}; it must be 0 to {limit - 1}")
     return array
 
 
-def reals(name: str, value: Any, ndim: int = 1, dtype: Any = None) -> NDArray[Any]:
+def reals(name: str, value: Any, ndim: int = 1, dtype: Any = None) -> Array:
     """Finite floats. By default they are float32 where that loses nothing, else float64."""
-    array = np.asarray(value)
-    if array.ndim != ndim or array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"{name} is {array.dtype} of shape {list(array.shape)}; "
-            f"it must hold real numbers and have {ndim} dimensions"
-        )
+    array = _of_kind(name, value, ndim, "biuf", "real numbers")
     dtype = dtype or (np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
     with np.errstate(over="ignore"):
         result = array.astype(dtype, copy=False)
     if not np.isfinite(result).all():
         place = np.argwhere(~np.isfinite(result))[0].tolist()
-        raise ValueError(
-            f"{name}{place} is {array[tuple(place)]}; it must be a finite {result.dtype} number"
-        )
+        raise ValueError(f"{name}{place} is {array[tuple(place)]}, not a finite {result.dtype}")
     return result
 
 
@@ -81,7 +72,6 @@ def csr_features(prefix: str, parts: Any) -> Any:
     shape = matrix_shape(f"{prefix}shape", parts[f"{prefix}shape"])
     check_compressed(prefix, parts, *shape)
     data = reals(f"{prefix}data", parts[f"{prefix}data"], dtype=np.float32)
-    arrays = data, parts[f"{prefix}indices"], parts[f"{prefix}indptr"]
-    matrix = csr_matrix(arrays, shape=shape)
+    matrix = csr_matrix((data, parts[f"{prefix}indices"], parts[f"{prefix}indptr"]), shape=shape)
     matrix.sum_duplicates()
     return matrix

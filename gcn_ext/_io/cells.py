@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Leading zeros make a name (a postcode). 1e+05 is how R writes 100000, but 1e5 may be a hash.
 _PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})(\.[0-9]*)?(e\+[0-9][0-9]?)?", re.IGNORECASE)
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # or a decimal comma
+TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # a fraction, or thousands
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"}
 
 
 def is_number(cell: str) -> bool:
@@ -18,10 +20,15 @@ def whole(cell: str) -> int | None:
     """The exact value of 12, 12.0 or 1.2e+01, and None for anything else."""
     if not _PLAIN.fullmatch(cell):
         return None
-    if cell.isdigit():
-        return int(cell)
     value = Decimal(cell)
     return int(value) if value == int(value) else None
+
+
+def has_decimal(mark: str, cells: Iterable[str]) -> bool:
+    """Whether a number, perhaps with a unit, has a fraction after `mark` beyond doubt."""
+    ones, fraction = f"[^{mark}a-zA-Z]*", rf"[{mark}](\d\d?|\d{{4,}})"
+    pattern = re.compile(rf"(\W*0[{mark}]\d+|{ones}\d({fraction}|\d{{3}}[{mark}]\d+))\W*( \w+)?")
+    return any(pattern.fullmatch(cell) for cell in cells if mark in cell)
 
 
 def tidy(cell: str) -> str:
@@ -37,5 +44,5 @@ def folded(cell: str) -> str:
 
 
 def key(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", tidy(name).casefold())
+    """A column's name without case, spaces, punctuation or a graph database's type."""
+    return re.sub(r"(?<=.):(int|long|float|double|string)$|[\W_]", "", tidy(name).casefold())

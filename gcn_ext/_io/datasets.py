@@ -1,113 +1,65 @@
 """Opens the data that the command trains on and predicts for."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from .._extras import require
-from . import arrays, edge_list, files, matrix_market, node_table, npz, planetoid
-from .edge_columns import FLAGS, Options
-from .graphs import has_suffix, with_weight_option
-from .records import Edges, NodeData, Nodes
+from . import arrays, edge_list, files, node_table, npz, planetoid
+from .records import Edges, NodeData, Options
 from .symmetry import symmetrized
 
-__all__ = ["NodeData", "load_nodes"]
+EDGE_OPTIONS = "edge_header", "weight_column", "source_column", "target_column"
 
 
 def load_nodes(
-    path: str | Path | None,
-    edges: str | Path | None = None,
-    *,
-    symmetrize: bool = False,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    split_column: str | None = None,
-    ignore: Sequence[str] = (),
-    feature_names: Sequence[str] | None = None,
-    earlier: Sequence[str | None] = (None, None, None),
-    edge_header: bool | None = None,
-    weight_column: str | int | bool | None = None,
+    path: str | Path | None, edges: Any = None, symmetrize: bool = False, **choices: Any
 ) -> NodeData:
     """Reads the karate club (None), a Planetoid folder, an .npz, or a node table and its edges.
 
-    `feature_names` selects and orders the features of a table; other data has no names.
-    `earlier` names the id, label and split columns to take if they are there.
+    `choices` are the `EDGE_OPTIONS`, `skip_unknown`, and the fields of `node_table.Columns`.
     """
-    options = Options(edge_header, weight_column, *FLAGS)
-    columns = node_table.Columns(
-        id_column, label_column, split_column, ignore, feature_names, earlier
-    )
-    links: Edges | None = None
+    chosen = [choices.pop(name, None) for name in EDGE_OPTIONS]
+    options = Options(*chosen)._replace(flags=True, skip_unknown=choices.pop("skip_unknown", False))
+    columns, links = node_table.Columns(**choices), None
     if path is None:
         nodes, links = _karate_club()
     elif Path(path).expanduser().is_dir():
         nodes, links = planetoid.read(Path(path).expanduser())
     else:
         with files.naming(path):
-            nodes, links = _read_file(path, columns, needs_ids=edges is not None)
+            data = files.read(path)
+            if files.is_archive(path, data):
+                nodes, links = npz.read(npz.Archive(data))
+            else:
+                nodes = node_table.read_nodes(files.as_text(data), columns, edges is not None)
 
-    if links is not None:
-        with files.naming(path or "the karate club"):
+    with files.naming(edges or path or "the karate club"):
+        if links is not None:
             if edges is not None or any(columns[:4]):
                 raise ValueError("an edge list and column options go only with a node table")
-            links = with_weight_option(links, options)
-    elif edges is not None:
-        with files.naming(edges):
-            data = files.read(edges)
-            links = edge_list.read_edges(_table_text(data), options, nodes.ids)
-    return _node_data(nodes, symmetrized(links) if links and symmetrize else links)
+            links = options.applied(links)
+        elif edges is not None:
+            links = edge_list.read_edges(files.as_text(files.read(edges)), options, nodes.ids)
+        elif options[2:4] != (None, None):
+            raise ValueError(f"{options.hint('ends')} need an edge list; see also --label-column")
+        if links is not None:
+            links = symmetrized(links) if symmetrize else links
+            nodes.edge_index = torch.from_numpy(np.ascontiguousarray(links.ends, dtype=np.int64))
+            nodes.edge_reading = links.reading
+            if links.weight is not None:
+                weight = arrays.reals("edge_weight", links.weight, dtype=np.float32)
+                nodes.edge_weight = torch.from_numpy(weight)
+    if nodes.split is not None:  # a node without a label can be neither learned from nor scored
+        train, val, test = (part[nodes.labels[part] >= 0] for part in nodes.split)
+        nodes.split = train, val, test
+    return nodes
 
 
-def _read_file(
-    path: str | Path, columns: node_table.Columns, needs_ids: bool
-) -> tuple[Nodes, Edges | None]:
-    data = files.read(path)
-    if not files.is_zip(data) and not has_suffix(path, ".npz"):
-        return node_table.read_nodes(_table_text(data), columns, needs_ids), None
-    archive = npz.Archive(data)
-    links = npz.read_edges(archive)
-    sources, targets = links.num_nodes
-    if sources != targets:
-        raise ValueError(f"the matrix is {targets} × {sources}; it must be square")
-    if links.weight is not None:
-        links = links._replace(weight=arrays.reals("edge_weight", links.weight, dtype=np.float32))
-    return npz.read_nodes(archive, sources), links
-
-
-def _table_text(data: bytes) -> bytes:
-    text = files.as_text(data)
-    if matrix_market.is_matrix_market(text):
-        raise ValueError("this is a Matrix Market file; a node table or an edge list is needed")
-    return text
-
-
-def _karate_club() -> tuple[Nodes, Edges]:
+def _karate_club() -> tuple[NodeData, Edges]:
     club = require("networkx", "the karate club graph").karate_club_graph()
-    count = len(club)
-    classes, labels = np.unique([club.nodes[i]["club"] for i in range(count)], return_inverse=True)
-    nodes = Nodes(np.arange(count), None, labels.astype(np.int64), classes.tolist())
-    return nodes, symmetrized(Edges(np.array(list(club.edges)).T, None, (count, count)))
-
-
-def _node_data(nodes: Nodes, links: Edges | None) -> NodeData:
-    split = nodes.split
-    if split is not None:
-        # A node without a label can be neither learned from nor scored.
-        train, val, test = (part[nodes.labels[part] >= 0] for part in split)
-        split = train, val, test
-    index = weight = None
-    if links is not None:
-        index = torch.from_numpy(np.ascontiguousarray(links.ends, dtype=np.int64))
-        weight = None if links.weight is None else torch.from_numpy(links.weight)
-    return NodeData(
-        nodes.ids,
-        nodes.features,
-        nodes.feature_names,
-        index,
-        weight,
-        nodes.labels,
-        nodes.classes,
-        split,
-    )
+    classes, labels = np.unique([club.nodes[i]["club"] for i in club], return_inverse=True)
+    nodes = NodeData(np.arange(len(club)), None, labels.astype(np.int64), classes.tolist())
+    return nodes, symmetrized(Edges(np.array(list(club.edges)).T, None, (len(club), len(club))))

@@ -1,17 +1,15 @@
-"""Reads edge lists."""
+"""Reads the edges in delimited text."""
 
 import re
 import warnings
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import edge_columns, layout
-from .cells import folded, whole
-from .edge_columns import Options
-from .files import shown
-from .records import Edges
+from .._words import listed, shown
+from . import edge_columns, layout, text_matrix
+from .cells import folded, tidy, whole
+from .records import Array, Edges, Options
+from .symmetry import symmetrized
 from .table import Table
 
 _LEADING_ZERO = re.compile(rb"0(?<![\w.:/+-]0)\d")
@@ -20,136 +18,131 @@ _AFTER_NUMBERS = re.compile(rb"(?m)^([-+\d.,; \t]*\d)[ \t]+[#%].*")
 _AFTER_NAMES = re.compile(rb'[ \t][#%][ \t][^"\n]*(?=\n)')
 
 
-def read_edges(text: bytes, options: Options, known: NDArray[Any] | None = None) -> Edges:
+def read_edges(text: bytes, options: Options, known: Array | None = None) -> Edges:
     """Numbers the nodes in the order of their ids or, if given, of the `known` ids."""
-    table = Table(text, "reading an edge list")
-    _drop_trailing_comments(table)
-    sure = edge_columns.start(table, options.header)
-    if known is not None and options.header is None:
-        if not sure and set(table.first.cells[:2]).isdisjoint(known):
-            edge_columns.start(table, True)
-        elif edge_columns.is_guessed(table) and not set(table.names[:2]).isdisjoint(known):
-            edge_columns.start(table, False)
-        sure = True
-    weight = edge_columns.chosen_weight(table, options)
-    ends = edge_columns.ends(table, weight)
-    if weight is None:
-        weight = edge_columns.implied_weight(table, options, ends)
-
-    index, ids = _read_ends(table, ends, only=ends if options.weight is False else None)
-    if ids.dtype == object:
-        _check_names(table, ends, index, ids)
-        if options.header is None:
-            _check_header(table, index, ids, sure, options.header_hint)
-        if known is None:
-            _warn_of_near_twins(ids)
-    if known is not None:
-        index, ids = _positions(table, ends, index, ids, known)[index], known
-    values = None
-    if weight is not None:
-        fix = f"correct it, or skip the weights with {options.no_weight_hint}"
-        values = table.numbers([weight], np.float64 if known is None else np.float32, fix)[:, 0]
-    return Edges(index, values, (len(ids), len(ids)), node_ids=ids)
-
-
-def _drop_trailing_comments(table: Table) -> None:
+    table, names = Table(text), set() if known is None else set(map(str, known))
     if b"#" in table.text or b"%" in table.text:
         table.text = _AFTER_NUMBERS.sub(rb"\1", table.text)
-        if table.separator == " ":
-            table.text = _AFTER_NAMES.sub(b"", table.text)
+        table.text = _AFTER_NAMES.sub(b"", table.text) if table.separator == " " else table.text
         table.head = layout.head(table.text, table.separator)
+    sure = edge_columns.start(table, options)
+    konect = re.match(rb"\s*% *(sym|asym|bip)\s", text)
+    weight = edge_columns.named_weight(table, options)
+    named = konect or weight is not None or edge_columns.is_named(table.names)
+    if matrix := text_matrix.read_edges(table, options, like_list=bool(named)):
+        return matrix if known is None else _among(known, matrix, table, [], options)
+    if names and options.header is None and not named and not (sure and not table.header):
+        edge_columns.start(table, options._replace(header=names.isdisjoint(table.top.cells[:2])))
+    ends = edge_columns.ends(table, options, weight, names)
+    if weight is None:
+        settled = bool(names) or options[2:4] != (None, None) or edge_columns.is_named(table.names)
+        weight = edge_columns.implied_weight(table, options, ends, settled)
+
+    index, ids = _read_ends(table, ends, only=ends if options.weight is False else None)
+    if 0 not in ends or table.sample[0][0].isdigit():  # otherwise, Total may be a node
+        table.flag_sums()
+    if ids.dtype == object:
+        _check_names(table, ends, index, ids)
+        if not names and (doubt := _odd_name(ids)):
+            warnings.warn(doubt, stacklevel=5)
+        if options.header is None:
+            _check_header(table, index, ids, sure or bool(names), options.hint("header"))
+    fix, dtype = f"correct it, or pass {options.hint('no weight')}", np.float32 if names else float
+    values = None if weight is None else table.finite(weight, dtype, fix)
+    reading = f"source {table.name(ends[0])}, target {table.name(ends[1])}, "
+    reading += "no weight" if weight is None else f"weight {table.name(weight)}"
+    if unused := [table.name(i) for i in range(table.width) if i not in (*ends, weight)]:
+        reading += f"; left out: {listed([name or 'row numbers' for name in unused])}"
+    # KONECT and graph databases say so where each side numbers its own nodes.
+    sides = re.findall(r":(?:START|END)_ID\((\w+)\)", "".join(map(table.name, ends)))
+    sides = ["left", "right"] if konect and konect[1] == b"bip" else sides
+    if len(set(sides)) == 2 and np.isin(*index).any():
+        used, codes = np.unique(index + np.array([[0], [len(ids)]]), return_inverse=True)
+        ids = np.array([f"{sides[i // len(ids)]}:{ids[i % len(ids)]}" for i in used], dtype=object)
+        index, reading = codes.reshape(2, -1), f"{reading}; two sides, with ids like {ids[0]}"
+    edges = Edges(index, values, (len(ids), len(ids)), False, ids, reading)
+    edges = edges if known is None else _among(known, edges, table, ends, options)
+    table.check()
+    if konect and konect[1] == b"sym":
+        return symmetrized(edges)._replace(reading=f"{reading}; undirected, as line 1 says")
+    return edges
 
 
-def _read_ends(
-    table: Table, ends: list[int], only: list[int] | None
-) -> tuple[NDArray[Any], NDArray[Any]]:
+def _read_ends(table: Table, ends: list[int], only: list[int] | None) -> tuple[Array, Array]:
     """(edge index, sorted ids)"""
-    cells = table.first.cells
-    plain = all(end < len(cells) and cells[end].isdigit() for end in ends)
-    if plain and not _LEADING_ZERO.search(table.text):
+    if all(table.sample[0][end].isdigit() for end in ends) and not _LEADING_ZERO.search(table.text):
         table.parse([], only)
-        columns = [table.column(end) for end in ends]
-        if all(column.dtype == np.int64 for column in columns):
-            codes, ids = table.pandas.factorize(np.concatenate(columns), sort=True)
+        if all(table.column(end).dtype == np.int64 for end in ends):
+            codes, ids = table.pandas.factorize(np.hstack([*map(table.column, ends)]), sort=True)
             return codes.reshape(2, -1), ids
-
+        table.problems.clear()
     table.parse(ends, only)
-    (sources, names), (targets, more) = map(table.distinct, ends)
-    index = np.stack([sources, targets + len(names)])
-    names += more
-    numbers = [whole(name) for name in names]
-    if None in numbers:
-        values = np.array(names, dtype=object)
-    else:
-        try:
-            values = np.array(numbers, dtype=np.int64)
-        except OverflowError:
-            values = np.array([str(number) for number in numbers], dtype=object)
+    index, cells = table.pandas.factorize(np.hstack([*map(table.column, ends)]))
+    values = np.array([*map(tidy, cells)], dtype=object)
+    if all(whole(name) is not None for name in values):
+        values = np.array([*map(whole, values)], dtype=object)
+        fits = values.min() >= -(2**63) and values.max() < 2**63
+        values = values.astype(np.int64) if fits else values.astype(str).astype(object)
     codes, ids = table.pandas.factorize(values, sort=True)
-    return codes[index], ids
+    return codes[index].reshape(2, -1), ids
 
 
-def _error(table: Table, ends: list[int], marked: NDArray[Any], problem: str) -> ValueError:
-    """About the first cell that `marked`, [2, E], marks."""
-    row, side = divmod(int(marked.T.argmax()), 2)
-    return table.error(row, ends[side], problem)
-
-
-def _check_names(table: Table, ends: list[int], index: NDArray[Any], ids: NDArray[Any]) -> None:
+def _check_names(table: Table, ends: list[int], index: Array, ids: Array) -> None:
+    broken = np.array([not name or "\n" in name for name in ids])
+    table.flag(ends, broken[index], "is not an id; give each edge two ends, and close each quote")
     # If ids start with a comment's mark, rows that start with such an id have been skipped.
-    marks = {text[0]: line for line, text in table.comments[::-1] if re.match(r".\w", text)}
-    for code, name in enumerate(ids):
-        if not name:
-            problem = "is not an id; each edge needs a source and a target"
-        elif "\n" in name:
-            problem = "runs over several lines; close the quote"
-        elif name[0] in marks:
-            problem = f"starts like the comment in line {marks[name[0]]}; quote ids that start so"
-            if b'"' + name.encode() in table.text:
-                continue
-        else:
-            continue
-        raise _error(table, ends, index == code, problem)
+    for mark, line in {c[0]: n for n, c in table.comments[::-1] if re.match(r".\w", c)}.items():
+        bare = [name[:1] == mark and f'"{name}'.encode() not in table.text for name in ids]
+        problem = f"starts like the comment in line {line}; quote such ids"
+        table.flag(ends, np.array(bare)[index], problem)
+    table.check()
 
 
-def _warn_of_near_twins(ids: NDArray[Any]) -> None:
+def _odd_name(ids: Array) -> str | None:
     """Not an error, since ids such as hashes do differ by case alone."""
     seen: dict[str, str] = {}
+    words = {name for name in ids if not (name.isascii() and name.isdigit())}
+    if odd := words if 5 * len(words) < len(ids) else words & {"NULL", "\\N", "#N/A"}:
+        return f"{listed(sorted(odd), 3)} may stand for a gap or a slip, but is read as a node"
     for name in ids:
         if (twin := seen.setdefault(folded(name), name)) != name:
-            message = f"the ids {shown(twin)} and {shown(name)} look alike, but are different nodes"
-            warnings.warn(message, stacklevel=6)
-            return
+            return f"the ids {shown(twin)} and {shown(name)} look alike, but are different nodes"
+    return None
 
 
-def _check_header(
-    table: Table, index: NDArray[Any], ids: NDArray[Any], sure: bool, hint: str
-) -> None:
+def _check_header(table: Table, index: Array, ids: Array, sure: bool, hint: str) -> None:
     """A header's names are not nodes, and a first edge usually meets another."""
-    if table.header:
-        repeats = np.isin(ids, table.names)[index].all(axis=0)
-        if repeats.any():
-            raise ValueError(
-                f"line {table.row(int(repeats.argmax())).line} repeats the header in line "
-                f"{table.header.line}; remove it or, if it is an edge, pass {hint}"
-            )
-    elif not sure and not np.isin(index[:, 1:], index[:, 0]).any():
+    if (repeats := table.pandas.Index(ids, object).isin(table.names)[index].all(axis=0)).any():
+        line, fix = table.row(int(repeats.argmax())).line, f"remove it or, for an edge, pass {hint}"
+        raise ValueError(f"line {line} repeats the header in line {table.top.line}; {fix}")
+    if not sure and not np.isin(index[:, 1:], index[:, 0]).any():
         raise ValueError(
             f"line {table.first.line}, {shown(' '.join(table.first.cells))}, may be a header or an "
             f"edge, since its names occur nowhere else; say whether there is a header with {hint}"
         )
 
 
-def _positions(
-    table: Table, ends: list[int], index: NDArray[Any], ids: NDArray[Any], known: NDArray[Any]
-) -> NDArray[Any]:
-    """Where each of `ids` is in `known`. 7 and 7.0 match, if nothing matches exactly."""
-    names = [str(name) for name in ids.tolist()]
-    positions = table.pandas.Index(known, dtype=object).get_indexer(names)
+def _among(known: Array, edges: Edges, table: Table, ends: list[int], options: Options) -> Edges:
+    """The edges between the rows of a node table. 7 and 7.0 match, if nothing matches exactly."""
+    if edges.node_ids is None:
+        if edges.num_nodes[0] != len(known):
+            raise ValueError(f"the matrix has {edges.num_nodes[0]} rows, the table {len(known)}")
+        return edges._replace(reading=f"{edges.reading}, in the order of the table")
+    names = [str(name) for name in edges.node_ids.tolist()]
+    positions = table.pandas.Index(map(str, known), dtype=object).get_indexer(names)
     if (positions < 0).any():
-        by_value = {whole(name): place for place, name in enumerate(known)} | {None: -1}
+        by_value = {whole(str(name)): place for place, name in enumerate(known)} | {None: -1}
         for code in np.flatnonzero(positions < 0):
             positions[code] = by_value.get(whole(names[code]), -1)
-    if (positions < 0).any():
-        raise _error(table, ends, (positions < 0)[index], "is not an id in the node table")
-    return positions
+    index, weight = positions[edges.ends], edges.weight
+    if not (kept := (index >= 0).all(axis=0)).all():
+        unknown = listed([shown(names[code]) for code in np.flatnonzero(positions < 0)], 3)
+        found = f"{(~kept).sum()} of {len(kept)} edges have an unknown node ({unknown})"
+        if not options.skip_unknown or not kept.any():
+            problem = f"{found}; add the nodes to the table, or check --id-column"
+            table.flag(ends, index < 0, f"is not an id in the node table; {problem}")
+            table.check()
+            raise ValueError(problem)
+        warnings.warn(f"{found}, which the table lacks; they are left out", stacklevel=2)
+        index, weight = index[:, kept], None if weight is None else weight[kept]
+    return edges._replace(ends=index, weight=weight, num_nodes=(len(known),) * 2, node_ids=known)

@@ -2,10 +2,22 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# How files start that are not read. Most of the text ones would pass for an edge list.
+_OTHER_FORMATS = {
+    "JSON": rb'(\[\s*)*(\{\s*("[^"]*"\s*:|\}\s*\Z)|\[\s*("[^"]*"|[-\d.]+)\s*,)',
+    "GML": rb"((Creator|Version)\s[^\n]*\s+){0,3}graph\s*\[",
+    "GraphML, GEXF or other XML": rb"<(\?xml|graphml|gexf|!doctype|html)\b",
+    "DOT": rb"(strict\s+)?(di)?graph(\s[^\n{]*)?\s*\{",
+    "Pajek": rb"\*(vertices|network)\s",
+    "DIMACS": rb"(c\b[^\n]*\n)*p [a-z]+ \d+ \d+\s*\n",
+    "GDF or UCINET DL": rb"nodedef>|dl[\s,]+n\s*=",
+}
 
 
 @contextmanager
@@ -31,13 +43,22 @@ def read(path: str | Path) -> bytes:
     return data
 
 
-def is_zip(data: bytes) -> bool:
-    return data.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+def has_suffix(path: str | Path, suffix: str) -> bool:
+    return str(path).lower().removesuffix(".gz").endswith(suffix)
+
+
+def is_archive(path: str | Path, data: bytes) -> bool:
+    return data.startswith((b"PK\x03\x04", b"PK\x05\x06")) or has_suffix(path, ".npz")
 
 
 def as_text(data: bytes) -> bytes:
     """Valid UTF-8 without a byte-order mark, in which every line ends with a line feed."""
     data = data.removeprefix(codecs.BOM_UTF8)
+    start = re.sub(rb"(?m)^[ \t]*(#|%|//).*", b"", data[:10_000]).lstrip()
+    for name, pattern in _OTHER_FORMATS.items():
+        if re.match(pattern, start, re.IGNORECASE):
+            known = "delimited text such as CSV (a list, table or matrix), Matrix Market and .npz"
+            raise ValueError(f"the format is {name}, but only these are read: {known}")
     if b"\r" in data:
         # Python's csv module writes \r\r\n on Windows.
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -48,17 +69,10 @@ def as_text(data: bytes) -> bytes:
         except UnicodeDecodeError as error:
             bad = error.start
     if bad >= 0:
-        raise ValueError(
-            f"line {line_at(data, bad)} is not UTF-8 text (byte 0x{data[bad]:02x}); "
-            "save the file as plain text or CSV in UTF-8"
-        )
+        found = f"line {line_at(data, bad)} is not UTF-8 text (byte 0x{data[bad]:02x})"
+        raise ValueError(f"{found}; save the file as plain text or CSV in UTF-8")
     return data if data.endswith(b"\n") else data + b"\n"
 
 
 def line_at(text: bytes, offset: int) -> int:
     return text.count(b"\n", 0, offset) + 1
-
-
-def shown(text: str) -> str:
-    """A piece of a file, short enough for a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -2,13 +2,13 @@
 
 import operator
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from .._graph.graph import Graph
 from . import edge_list, files, matrix_market, npz
-from .edge_columns import Options
-from .records import Edges
+from .records import Edges, Options
 from .symmetry import symmetrized
 
 
@@ -18,8 +18,10 @@ def load_graph(
     symmetrize: bool = False,
     header: bool | None = None,
     weight: str | int | bool | None = None,
+    source: str | int | None = None,
+    target: str | int | None = None,
 ) -> Graph:
-    """Reads an .npz archive, a Matrix Market file or an edge list, gzipped or not.
+    """Reads an .npz, a Matrix Market file, or an edge list or a matrix as text, gzipped or not.
 
     In a matrix, rows are targets. The nodes of an edge list are numbered in the order of their
     ids, which `graph.node_ids` holds; reading one needs pandas, from the `cli` extra.
@@ -32,43 +34,34 @@ def load_graph(
         weight: An edge list's column of weights, by name or by number from 0. By default it is the
             one called weight or, without a header, the third. In any format, False drops the
             weights and True insists on them.
+        source, target: An edge list's columns of ends, likewise; in a matrix, "rows" or "columns".
     """
     if header is not None and not isinstance(header, bool):
         raise TypeError(f"header is {header!r}; it must be True, False or None")
-    if weight is not None and not isinstance(weight, (str, int)):
-        weight = operator.index(weight)
-    return read_graph(path, Options(header, weight), symmetrize)
+    if isinstance(source, bool) or isinstance(target, bool):
+        raise TypeError("source and target take a column's name or number, not True or False")
+    given: Any = weight, source, target
+    given = [c if isinstance(c, str | int | None) else operator.index(c) for c in given]
+    return read_graph(path, Options(header, *given), symmetrize)[0]
 
 
-def read_graph(path: str | Path, options: Options, symmetrize: bool) -> Graph:
+def read_graph(path: str | Path, options: Options, symmetrize: bool) -> tuple[Graph, str]:
+    """Also says how the file was read."""
     with files.naming(path):
         edges = _read(path, options)
         edges = symmetrized(edges) if symmetrize else edges
         values = None if edges.weight is None else torch.from_numpy(edges.weight)
         graph = Graph.from_edge_index(torch.from_numpy(edges.ends), edges.num_nodes, values)
     graph._from_matrix, graph._node_ids = edges.from_matrix, edges.node_ids
-    return graph
-
-
-def has_suffix(path: str | Path, suffix: str) -> bool:
-    return str(path).lower().removesuffix(".gz").endswith(suffix)
-
-
-def with_weight_option(edges: Edges, options: Options) -> Edges:
-    """For the formats that have no columns."""
-    if not isinstance(options.weight, bool | None):
-        raise ValueError(f"only an edge list has a column to choose with {options.weight_hint}")
-    if options.weight and edges.weight is None:
-        raise ValueError("the file has no weights")
-    return edges._replace(weight=None) if options.weight is False else edges
+    return graph, edges.reading
 
 
 def _read(path: str | Path, options: Options) -> Edges:
     data = files.read(path)
-    if files.is_zip(data) or has_suffix(path, ".npz"):
-        return with_weight_option(npz.read_edges(npz.Archive(data)), options)
+    if files.is_archive(path, data):
+        return options.applied(npz.read_edges(npz.Archive(data)))
     data = files.as_text(data)
     # Without its banner, an .mtx would pass for an edge list with one edge too many.
-    if matrix_market.is_matrix_market(data) or has_suffix(path, ".mtx"):
-        return with_weight_option(matrix_market.read_edges(data), options)
+    if matrix_market.is_matrix_market(data) or files.has_suffix(path, ".mtx"):
+        return options.applied(matrix_market.read_edges(data))
     return edge_list.read_edges(data, options)

@@ -4,14 +4,14 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from .cells import is_number, tidy
 
 _SAMPLE = 100  # lines that decide the separator and the header
 # A spreadsheet writes #N/A for a missing value.
-_SKIPPED = re.compile(rb'\n(?:[ \t]*(?!#N/A)([#%][^\n]*)|(?:[ \t,;]|"")+(?=\n))')
+_SKIPPED = re.compile(rb'\n(?:[ \t]*(?!#N/A)([#%][^\n]*)|(?:[ \t,;|]|"")+(?=\n))')
 _EXCEL_HINT = re.compile(rb'"?sep=.?"?(?=\n)')
 # Lines in which a comma or a tab is there, but is not what parts the first two cells.
 _SPACED = re.compile(r"\d+ +\d+(\s|$)|[^\s,;]+ +[^\s,;]+ +-?\d+,\d+$")
@@ -19,7 +19,14 @@ _SPACED = re.compile(r"\d+ +\d+(\s|$)|[^\s,;]+ +[^\s,;]+ +-?\d+,\d+$")
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]  # without empty ones at the end
+    cells: list[str]
+
+    def tidied(self) -> "Row":
+        """Also without the empty cells at its end."""
+        cells = [tidy(cell) for cell in self.cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        return Row(self.line, cells)
 
 
 def without_comments(text: bytes) -> tuple[bytes, list[tuple[int, str]]]:
@@ -46,17 +53,13 @@ def without_comments(text: bytes) -> tuple[bytes, list[tuple[int, str]]]:
 
 def rows(text: bytes, separator: str) -> Iterator[Row]:
     """The rows that pandas finds, with their lines. This is slow: for samples and errors only."""
-    lines = (line.decode() for line in io.BytesIO(text))
-    if separator == " ":
-        lines = (line.replace("\t", " ") for line in lines)
+    tab = " " if separator == " " else "\t"
+    lines = (line.decode().replace("\t", tab) for line in io.BytesIO(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
             if cells:
-                cells = [tidy(cell) for cell in cells]
-                while cells and not cells[-1]:
-                    cells.pop()
                 yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -64,11 +67,11 @@ def rows(text: bytes, separator: str) -> Iterator[Row]:
 
 
 def head(text: bytes, separator: str) -> list[Row]:
-    return [row for row in islice(rows(text, separator), _SAMPLE) if row.cells]
+    return [row for row in map(Row.tidied, islice(rows(text, separator), _SAMPLE)) if row.cells]
 
 
 def find_separator(text: bytes) -> str:
-    """A tab, semicolon or comma, or a space for any run of spaces and tabs."""
+    """A tab, semicolon, comma or bar, or a space for any run of spaces and tabs."""
     sample = islice(re.finditer(rb'(?:"[^"]*"|[^\n])+', text), _SAMPLE)
     lines = [re.sub(r'"[^"]*"', "q", line[0].decode()).strip(" ") for line in sample]
 
@@ -78,11 +81,13 @@ def find_separator(text: bytes) -> str:
         return bool(found) and not spaced and not first.endswith((",", ";"))
 
     best, most = " ", 0
-    for separator in "\t;,":  # on a tie, commas are decimal or part of a name
+    for separator in "\t;,|":  # on a tie, commas are decimal or part of a name
         parted = [parts(line, separator) for line in lines]
         late = parted[len(lines) // 2 :]  # past any title
         if sum(parted) > most and 2 * sum(late) >= len(late):
             best, most = separator, sum(parted)
+    if best == "|" and all(re.fullmatch(r"\S*[^\s|]( +[^\s|]\S*)+", line) for line in lines):
+        return " "  # between names such as gi|42
     if best == "\t" and len({len(line.split()) for line in lines}) == 1:
         # Tabs that only align the columns, or that alternate with spaces.
         uneven = len({line.rstrip().count("\t") for line in lines}) > 1
@@ -93,16 +98,13 @@ def find_separator(text: bytes) -> str:
 
 def find_header(sample: list[Row], score: Callable[[list[str]], int]) -> int | None:
     """The row with the most known column names, of those that have only titles above them."""
-    best, top = None, (0, False)
-    for place, (line, cells) in enumerate(sample[:20]):
-        if is_number(cells[0]):
-            break
-        below = sample[place + 1].cells if place + 1 < len(sample) else cells
-        set_apart = place == 0 or line > sample[place - 1].line + 1 or is_number(below[0])
-        words = not any(is_number(cell) for row in sample[:place] for cell in row.cells)
-        set_apart |= words and any(map(is_number, below))
-        if set_apart or all(len(above.cells) != len(cells) for above in sample[:place]):
-            rank = score(cells), len(cells) == len(below)
-            if rank[0] and rank > top:
-                best, top = place, rank
-    return best
+    ranks = {}
+    for place, (line, cells) in enumerate(takewhile(lambda r: not is_number(r[1][0]), sample[:20])):
+        above, below = sample[:place], sample[min(place + 1, len(sample) - 1)].cells
+        words = not any(is_number(cell) for row in above for cell in row.cells)
+        set_apart = not above or line > above[-1].line + 1 or is_number(below[0])
+        set_apart |= all(len(row.cells) != len(cells) for row in above)
+        is_data = above and any(map(is_number, cells))
+        if score(cells) and not is_data and (set_apart or (words and any(map(is_number, below)))):
+            ranks[place] = score(cells), len(cells) == len(below)
+    return max(ranks, key=ranks.__getitem__, default=None)

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from .._words import shown
 from .arrays import check_fits
-from .files import line_at, shown
+from .files import line_at, naming
 from .records import Edges
 
 _START = re.compile(rb"\s*%+ ?MatrixMarket", re.IGNORECASE)
-_BANNER = re.compile(
-    _START.pattern + rb"[ \t]+matrix[ \t]+(coordinate|array)[ \t]+(\S+)[ \t]+(\S+)[ \t]*(?=\n)",
-    re.IGNORECASE,
-)
+_BANNER = rb"[ \t]+matrix[ \t]+(coordinate|array)[ \t]+(\S+)[ \t]+(\S+)[ \t]*(?=\n)"
 _CONTENT = re.compile(rb"\n[ \t]*([^\s%][^\n]*)")
 _REAL = rb"-?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _VALUE = {"real": [_REAL], "double": [_REAL], "integer": [_REAL], "pattern": []}
@@ -35,8 +33,7 @@ def read_edges(text: bytes) -> Edges:
 
     layout, field, symmetry = _banner(text)
     sparse, mirror = layout == "coordinate", _MIRROR[symmetry]
-    size = _CONTENT.search(text, text.index(b"%"))
-    if size is None:
+    if (size := _CONTENT.search(text, text.index(b"%"))) is None:
         raise ValueError("the file ends before the line that gives the matrix's size")
     first = line_at(text, size.end())
     rows, columns, entries = _sizes(size[1], first, sparse, mirror)
@@ -62,23 +59,20 @@ def read_edges(text: bytes) -> Edges:
         value = matrix[row, col]
 
     def line_of(entry: int) -> int:
-        return (
-            first + line_at(body, next(islice(_CONTENT.finditer(body), entry, None)).start(1)) - 1
-        )
+        start = next(islice(_CONTENT.finditer(body), entry, None)).start(1)
+        return first + line_at(body, start) - 1
 
     if not np.isfinite(value).all():
         place = f"line {line_of(int(np.isfinite(value).argmin()))}" if sparse else "the matrix"
         raise ValueError(f"{place} has a value that is too large for float64")
     if sparse and mirror:
         above, below = row < col, row > col
-        if above.any() and below.any():
-            pair = np.maximum(row, col).astype(np.int64) * rows + np.minimum(row, col)
-            twice = above & np.isin(pair, pair[below])
-            if twice.any():
-                raise ValueError(
-                    f"line {line_of(int(twice.argmax()))} mirrors another entry, but a {symmetry} "
-                    "file stores one triangle; change the word in the banner to general"
-                )
+        pair = np.maximum(row, col).astype(np.int64) * rows + np.minimum(row, col)
+        if (twice := np.isin(pair[above], pair[below])).any():
+            raise ValueError(
+                f"line {line_of(int(np.flatnonzero(above)[twice][0]))} mirrors another entry, but "
+                f"a {symmetry} file stores one triangle; change the word in the banner to general"
+            )
         off = above | below
         row, col = np.concatenate([row, col[off]]), np.concatenate([col, row[off]])
         value = np.concatenate([value, mirror * value[off]])
@@ -87,11 +81,8 @@ def read_edges(text: bytes) -> Edges:
 
 
 def _banner(text: bytes) -> tuple[str, str, str]:
-    banner = _BANNER.match(text)
-    if banner is None:
-        raise ValueError(
-            "line 1 must be a banner such as '%%MatrixMarket matrix coordinate real general'"
-        )
+    if (banner := re.match(_START.pattern + _BANNER, text, re.IGNORECASE)) is None:
+        raise ValueError("line 1 must be a banner: %%MatrixMarket matrix coordinate real general")
     layout, field, symmetry = (word.decode().lower() for word in banner.groups())
     if field not in _VALUE or (layout, field) == ("array", "pattern"):
         raise ValueError(f"line 1 declares {field} values; edge weights must be real or integer")
@@ -107,10 +98,8 @@ def _sizes(content: bytes, line: int, sparse: bool, mirror: int) -> tuple[int, i
         wanted = "rows, columns and entries" if sparse else "rows and columns"
         raise ValueError(f"line {line} is {shown(content.decode())}; it must count the {wanted}")
     rows, columns = int(words[0]), int(words[1])
-    try:
+    with naming(f"line {line}"):
         check_fits(max(rows, columns), 0)
-    except ValueError as error:
-        raise ValueError(f"line {line}: {error}") from None
     if mirror and rows != columns:
         raise ValueError(f"line {line} gives {rows} × {columns}, but a symmetric matrix is square")
     if sparse:
@@ -120,13 +109,9 @@ def _sizes(content: bytes, line: int, sparse: bool, mirror: int) -> tuple[int, i
 
 def _checked_body(body: bytes, first: int, fields: list[bytes]) -> bytes:
     """`body` starts at the end of line `first`. Comments and plus signs are removed."""
-    if b"%" in body:
-        body = re.sub(rb"%[^\n]*", b"", body)
-    if b"+" in body:
-        body = re.sub(rb"\+(?<=\s\+)", b"", body)
+    body = re.sub(rb"\+(?<=\s\+)", b"", re.sub(rb"%[^\n]*", b"", body))
     entry = rb"[ \t]+".join(fields)
-    bad = re.search(rb"\n(?![ \t]*(?:" + entry + rb"[ \t]*)?\n)([^\n]+)", body)
-    if bad:
+    if bad := re.search(rb"\n(?![ \t]*(?:" + entry + rb"[ \t]*)?\n)([^\n]+)", body):
         wanted = ["one value", "a row and a column", "a row, a column and a value"][len(fields) - 1]
         raise ValueError(
             f"line {first + line_at(body, bad.start(1)) - 1} is {shown(bad[1].decode())}; it must "

@@ -3,187 +3,161 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .cells import is_number, key, whole
 from .labels import read_labels, read_split
-from .layout import find_header, rows
-from .records import Nodes
+from .layout import rows
+from .records import Array, NodeData
 from .table import Table
 
-# The usual names. Those of a later group count only if no earlier one is there.
+# The usual names. A later group counts only if no earlier one is there. In training, a first
+# column such as customer_id comes before name.
 _USUAL = {
-    "--id-column": [("id", "nodeid"), ("node", "vertex", "vertexid"), ("name", "nodename")],
-    "--label-column": [("label", "labels", "class", "classlabel"), ("category", "target"), ("y",)],
-    "--split-column": [("split",), ("set", "subset", "partition")],
+    "id": [("id", "nodeid"), ("node", "vertex", "vertexid"), ("name", "nodename")],
+    "label": [("label", "labels", "class", "classlabel"), ("category", "target"), ("y",)],
+    "split": [("split",), ("set", "subset", "partition")],
 }
 _ROW_NUMBER = ("", "Unnamed: 0")  # as pandas and R save it
-_RESET_INDEX = ("index", "level_0")  # as pandas names it
 _MASK = re.compile(r"is(train|val|valid|test)|(train|val|valid|test)(mask|idx)")
-_FEATURE_FIX = (
-    "correct it or, if the column is no feature, name it with --ignore, --id-column or "
-    "--label-column"
-)
+ID_NAME = re.compile(r"[\W_](?i:id)(\(\w+\))?$|[a-z]I[dD]$")
+
+
+def read_numbers(table: Table, features: dict[str, int]) -> tuple[Any, dict[str, str]]:
+    fix = "correct it or, if the column is no feature, name it with --ignore"
+    return np.column_stack([table.finite(i, np.float32, fix) for i in features.values()]), {}
 
 
 class Columns(NamedTuple):
-    id: str | None
-    label: str | None
-    split: str | None
-    ignore: Sequence[str]
-    features: Sequence[str] | None
+    id_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    ignore: Sequence[str] = ()
+    feature_names: Sequence[str] | None = None  # selects and orders the features
     # The id, label and split columns of a model's training data. A table need not have them.
     earlier: Sequence[str | None] = (None, None, None)
+    # Gives the features of the named columns, and the reason for each that it leaves out.
+    read: Callable[[Table, dict[str, int]], tuple[Any, dict[str, str]]] = read_numbers
 
 
-def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> Nodes:
-    table = Table(text, "reading a node table")
+def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> NodeData:
+    table = Table(text)
     _start(table, columns)
-    _check_comments(table)
-    names = table.names
-    keys = {key(name) for name in names}
+    names, keys = table.names, set(map(key, table.names))
+    if absent := [name for name in columns.feature_names or () if key(name) not in keys]:
+        table.problems.append(f"the model needs columns called {', '.join(map(repr, absent))}")
+    features = {n: table.find(n, "feature") for n in columns.feature_names or () if n not in absent}
     earlier = [name if name and key(name) in keys else None for name in columns.earlier]
-    exact = {name: column for column, name in enumerate(names)}
-    features = [
-        exact[name] if name in exact else table.find(name, "a feature of the model")
-        for name in columns.features or ()
-    ]
-    given = {
-        flag: table.find(name, flag)
+    roles = {
+        role: table.find(name, f"--{role}-column")
         for chosen in (earlier, columns[:3])
-        for flag, name in zip(_USUAL, chosen, strict=True)
+        for role, name in zip(_USUAL, chosen, strict=True)
         if isinstance(name, str)
     }
-    taken = {*features, *given.values(), *(table.find(name, "--ignore") for name in columns.ignore)}
-    id_, label, split = (
-        given[flag] if flag in given else _usual(names, flag, taken) for flag in _USUAL
-    )
-    first_is_free = 0 not in (*taken, label, split)
-    if id_ is None and first_is_free and (names[0] in _ROW_NUMBER or _ends_in_id(names[0])):
-        id_ = 0
-    if id_ is None and needs_ids:
-        raise ValueError("no column is called id; name the one the edges use with --id-column")
+    unused = {table.find(name, "--ignore"): "--ignore" for name in columns.ignore}
+    for role in ("label", "split", "id"):
+        taken = {*features.values(), *roles.values(), *unused}
+        if role not in roles and (column := _usual(table, role, taken, columns)) is not None:
+            roles[role] = column
+    if needs_ids and "id" not in roles:
+        # A first column of different words is tried, since the edges will not match a wrong one.
+        if 0 in taken or sum(not is_number(c) for c in table.values(0)) < max(len(table.sample), 3):
+            table.problems.append("no column is called id; name the edges' one with --id-column")
+        else:
+            roles["id"] = 0
 
-    roles = [column for column in (id_, label, split) if column is not None]
-    table.parse(roles)
-    if columns.features is None:
-        features = [i for i in range(len(names)) if i not in taken and i not in roles]
-        features = [i for i in features if _is_feature(table, i)]
-        if id_ is None and features[:1] == [0] and len(table) > 20 and _could_be_ids(table, 0):
-            warnings.warn(
-                f"the column {names[0]!r} is taken as a feature, though it looks like ids; if it "
-                "is, name it with --id-column",
-                stacklevel=2,
-            )
-    ids = np.arange(len(table)) if id_ is None else _read_ids(table, id_)
-    values = table.numbers(features, np.float32, _FEATURE_FIX) if features else None
-    if label is None:
-        labels, classes = np.full(len(table), -1, dtype=np.int64), list[str]()
-    else:
-        labels, classes = read_labels(table, label)
-    parts = None if split is None else read_split(table, split)
-    feature_names = [names[i] for i in features] if columns.features is None else columns.features
-    return Nodes(ids, values, labels, classes, parts, list(feature_names))
+    table.parse(list(roles.values()))
+    for column, name in enumerate(names):
+        if column in {*roles.values(), *unused} or name in features:
+            continue
+        if columns.feature_names is not None:
+            unused[column] = "not in the model"
+        elif _is_feature(table, column):
+            features[name] = column
+        elif name or not column:
+            unused[column] = "row numbers"
+    values, dropped = columns.read(table, features) if features else (None, {})
+    ids = _read_ids(table, roles["id"]) if "id" in roles else np.arange(len(table))
+    table.flag_sums()
+    nodes = NodeData(ids, values, np.full(len(table), -1, dtype=np.int64), [])
+    if "label" in roles:
+        nodes.labels, nodes.classes = read_labels(table, roles["label"])
+    nodes.split = read_split(table, roles["split"]) if "split" in roles else None
+    table.check()
+    nodes.feature_names = [name for name in features if name not in dropped]
+    nodes.roles = {role: names[roles[role]] for role in _USUAL if role in roles}
+    nodes.left_out = {names[column]: reason for column, reason in unused.items()} | dropped
+    return nodes
 
 
 def _start(table: Table, columns: Columns) -> None:
+    given = (*columns[:3], *columns.earlier, *(columns.feature_names or ()))
     known = {name for groups in _USUAL.values() for group in groups for name in group}
-    known |= {
-        key(name) for name in (*columns[:3], *columns.earlier, *(columns.features or ())) if name
-    }
+    known |= {key(name) for name in given if name}
     head = table.head
-
-    def score(cells: list[str]) -> int:
-        return len(known.intersection(map(key, cells)))
-
-    place = find_header(head, score)
-    commented = table.commented_header()
-    if place is None and commented and score(commented.cells):
-        table.start(0, commented)
-    else:
-        if place is None:
-            width = len(head[-1].cells)
-            place = next(i for i, row in enumerate(head) if len(row.cells) >= width)
-            numbers = [cell for cell in head[place].cells if is_number(cell)]
-            counted = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
-            if numbers and not counted and not score(head[place].cells):
-                raise ValueError(
-                    f"line {head[place].line} holds numbers, but a node table starts with a "
-                    "header that names its columns, such as id,label,f1,f2"
-                )
+    if not table.start_below(lambda cells: len(known.intersection(map(key, cells)))):
+        place = next(i for i, row in enumerate(head) if len(row.cells) >= len(head[-1].cells))
+        numbers = [cell for cell in head[place].cells if is_number(cell)]
+        counted = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
+        if numbers and not counted and known.isdisjoint(map(key, head[place].cells)):
+            fix = "a node table starts with a header, such as id,label,f1,f2"
+            raise ValueError(f"line {head[place].line} holds numbers, but {fix}")
         table.start(place + 1, head[place])
     for name, count in Counter(table.names).items():
         if name and count > 1:
-            raise ValueError(f"the header has {count} columns called {name!r}; rename them")
-
-
-def _check_comments(table: Table) -> None:
-    """A row whose first cell starts like a comment must not vanish."""
-    header = table.header.line if table.header else 0
+            table.problems.append(f"the header has {count} columns called {name!r}; rename them")
+    # A row whose first cell starts like a comment must not vanish.
     for line, text in table.comments:
-        if line > header and table.separator != " " and re.match(r".[^\s#%]", text):
-            cells = next(rows(text.encode(), table.separator)).cells
+        if line > table.top.line and table.separator != " " and re.match(r".[^\s#%]", text):
+            cells = next(rows(text.encode(), table.separator)).tidied().cells
             if 1 < len(cells) <= table.width <= text.count(table.separator) + 1:
-                raise ValueError(
-                    f"line {line} may be a comment or a node; put its first cell in quotes or, "
-                    f"for a comment, a space after the {text[0]}"
-                )
+                fix = f"put its first cell in quotes or, for a comment, a space after the {text[0]}"
+                raise ValueError(f"line {line} may be a comment or a node; {fix}")
 
 
-def _usual(names: list[str], flag: str, taken: set[int]) -> int | None:
-    keys = [key(name) for name in names]
-    for group in _USUAL[flag]:
+def _usual(table: Table, role: str, taken: set[int], columns: Columns) -> int | None:
+    names, keys = table.names, [key(name) for name in table.names]
+    first = next((i for i, name in enumerate(names) if name not in _ROW_NUMBER), 0)
+    keyed = role == "id" and first not in taken and ID_NAME.search(names[first])
+    for group in _USUAL[role][: 2 if keyed and columns.feature_names is None else 3]:
         found = [i for i, name in enumerate(keys) if name in group and i not in taken]
         if len(found) > 1:
             both = " and ".join(repr(names[i]) for i in found)
-            raise ValueError(f"there are columns {both}; choose one with {flag}")
+            raise ValueError(f"there are columns {both}; choose one with --{role}-column")
         if found and not (group == ("y",) and "x" in keys):  # a coordinate
             return found[0]
-    return None
-
-
-def _ends_in_id(name: str) -> bool:
-    return re.search(r"[\W_](?i:id)$|[a-z]I[dD]$", name) is not None
+    return first if keyed else 0 if role == "id" and first and 0 not in taken else None
 
 
 def _is_feature(table: Table, column: int) -> bool:
-    name = table.names[column]
+    name, values = table.names[column], table.column(column)
     if _MASK.fullmatch(key(name)):
-        raise ValueError(
-            f"the column {name!r} looks like part of a split; give the split as one column, "
-            "called split, of train, val and test, or skip this one with --ignore"
-        )
-    if name not in _ROW_NUMBER:
-        return not (name in _RESET_INDEX and _could_be_ids(table, column))
-    codes, cells = table.distinct(column)
-    if column and any(cells):
-        row = int(np.array([bool(cell) for cell in cells])[codes].argmax())
-        raise table.error(row, column, "is in a column without a name; name it in the header")
-    return False
+        fix = "give the split as one column of train, val and test, or use --ignore on this one"
+        table.problems.append(f"the column {name!r} looks like part of a split; {fix}")
+    if column and not name:
+        problem = "is in a column without a name; name it in the header"
+        table.flag(column, ~table.pandas.isna(values), problem)
+    numbered = values.dtype.kind == "i" and len(np.unique(values)) == len(values)
+    if name in _ROW_NUMBER or (numbered and name in ("index", "level_0")):  # from reset_index
+        return False
+    if numbered and not column and len(table) > 20:
+        message = f"the feature {name!r} looks like ids; if it is, name it with --id-column"
+        warnings.warn(message, stacklevel=2)
+    return True
 
 
-def _could_be_ids(table: Table, column: int) -> bool:
-    values = table.column(column)
-    return values.dtype.kind == "i" and len(np.unique(values)) == len(values)
-
-
-def _read_ids(table: Table, column: int) -> NDArray[Any]:
+def _read_ids(table: Table, column: int) -> Array:
     codes, names = table.distinct(column)
-    ids = np.array(names, dtype=object)[codes]
-    numbers = [whole(name) for name in names]
-    same = ids if None in numbers else np.array(numbers, dtype=object)[codes]
-    for code, name in enumerate(names):
-        if not name or "\n" in name:
-            raise table.error(int((codes == code).argmax()), column, "is not an id")
-    repeated = table.pandas.Index(same, dtype=object).duplicated()
-    if repeated.any():
-        row = int(repeated.argmax())
-        first = table.row(int((same == same[row]).argmax())).line
-        raise table.error(row, column, f"repeats the id in line {first}")
-    if key(ids[-1]) in ("total", "totals", "grandtotal"):
-        raise table.error(len(ids) - 1, column, "looks like a row of sums; remove or rename it")
+    ids = same = np.array(names, dtype=object)[codes]
+    if all(whole(name) is not None for name in names):
+        same = np.array([*map(whole, names)], dtype=object)[codes]
+    broken = np.array([not name or "\n" in name for name in names])[codes]
+    table.flag(column, broken, "is not an id")
+    if (repeated := table.pandas.Index(same, dtype=object).duplicated() & ~broken).any():
+        first = table.row(int((same == same[repeated.argmax()]).argmax())).line
+        fix = "keep one row for each node, or pass --id-column or --ignore"
+        table.flag(column, repeated, f"repeats the id in line {first}; {fix}")
     return ids

@@ -6,18 +6,16 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._words import listed
 from . import arrays
-from .records import Edges, Indices, Nodes, Split
+from .records import Array, Edges, Indices, NodeData, Split
 
-_KNOWN = re.compile(
-    r"edge_(index|weight)|num_nodes|x(_indptr|_indices|_data|_shape)?|y|graph_(ptr|y)"
-    r"|(train|val|test)_(idx|mask)"
-)
+_KNOWN = r"edge_(index|weight)|num_nodes|x(_indptr|_indices|_data|_shape)?|y|graph_(ptr|y)"
+_KNOWN += r"|(train|val|test)_(idx|mask)"
 
 
-class Archive(dict[str, NDArray[Any]]):
+class Archive(dict[str, Array]):
     """Unpacks each array on first use, so a graph does not pay for its features."""
 
     def __init__(self, data: bytes) -> None:
@@ -26,11 +24,12 @@ class Archive(dict[str, NDArray[Any]]):
         except Exception as error:  # damage surfaces as a dozen types from zipfile and zlib
             raise ValueError(f"not a whole .npz archive ({error})") from None
         self.names = list(self._file.files)
+        if {"[Content_Types].xml", "mimetype"} & {*self.names}:
+            raise ValueError("this is a spreadsheet workbook; save the sheet as CSV")
 
-    def __missing__(self, name: str) -> NDArray[Any]:
+    def __missing__(self, name: str) -> Array:
         if name not in self.names:
-            held = ", ".join(self.names[:12]) or "nothing"
-            raise ValueError(f"the archive has no array called {name}; it holds {held}")
+            raise ValueError(f"the file has no array called {name}; it holds {listed(self.names)}")
         try:
             self[name] = np.asarray(self._file[name])
         except Exception as error:
@@ -59,14 +58,15 @@ def read_edges(archive: Archive) -> Edges:
     return Edges(index, weight, (count, count))
 
 
-def read_nodes(archive: Archive, count: int) -> Nodes:
-    unused = [name for name in archive.names if not _KNOWN.fullmatch(name)]
+def read(archive: Archive) -> tuple[NodeData, Edges]:
+    edges = read_edges(archive)
+    count, targets = edges.num_nodes
+    if count != targets:
+        raise ValueError(f"the matrix is {targets} × {count}; it must be square")
+    unused = [name for name in archive.names if not re.fullmatch(_KNOWN, name)]
     if unused and "edge_index" in archive.names:
-        warnings.warn(
-            f"the arrays {', '.join(unused)} are not used; features are called x, labels y, and "
-            "the split train_idx, val_idx and test_idx",
-            stacklevel=2,
-        )
+        usual = "features are called x, labels y, and the split train_idx, val_idx and test_idx"
+        warnings.warn(f"the arrays {listed(unused)} are not used; {usual}", stacklevel=2)
     features = None
     if "x" in archive.names:
         features = arrays.reals("x", archive["x"], ndim=2, dtype=np.float32)
@@ -82,7 +82,7 @@ def read_nodes(archive: Archive, count: int) -> Nodes:
         _check_length("y", len(y), count, "nodes")
         values, labels[y >= 0] = np.unique(y[y >= 0], return_inverse=True)
         classes = [str(value) for value in values]
-    return Nodes(np.arange(count), features, labels, classes, _split(archive, count))
+    return NodeData(np.arange(count), features, labels, classes, _split(archive, count)), edges
 
 
 def _scipy_edges(archive: Archive) -> Edges:
@@ -100,10 +100,8 @@ def _scipy_edges(archive: Archive) -> Edges:
         arrays.check_compressed("", archive, *sizes)
         parts = data, archive["indices"], archive["indptr"]
     elif layout == "coo":
-        if "coords" in archive.names:
-            row, col = arrays.integers("coords", archive["coords"], ndim=2)
-        else:
-            row, col = archive["row"], archive["col"]
+        joined = "coords" in archive.names and archive["coords"].ndim == 2
+        row, col = archive["coords"] if joined else (archive["row"], archive["col"])
         parts = data, (arrays.indices("row", row, rows), arrays.indices("col", col, columns))
     elif layout == "dia":
         offsets = arrays.integers("offsets", archive["offsets"])
@@ -113,18 +111,15 @@ def _scipy_edges(archive: Archive) -> Edges:
     else:
         raise ValueError(f"format is {layout!r}; it must be csr, csc, coo, bsr or dia")
     matrix = getattr(scipy.sparse, f"{layout}_matrix")(parts, shape=shape).tocoo()
-    index = np.stack([matrix.col, matrix.row])
-    return Edges(index, matrix.data, (columns, rows), from_matrix=True)
+    return Edges(np.stack([matrix.col, matrix.row]), matrix.data, (columns, rows), from_matrix=True)
 
 
 def _split(archive: Archive, count: int) -> Split | None:
     train, val, test = (_part(archive, part, count) for part in ("train", "val", "test"))
     uses = np.bincount(np.concatenate([train, val, test]))
-    if not len(uses):
-        return None
-    if uses.max() > 1:
+    if uses.max(initial=0) > 1:
         raise ValueError(f"node {uses.argmax()} is in the train, val and test sets more than once")
-    return train, val, test
+    return (train, val, test) if len(uses) else None
 
 
 def _part(archive: Archive, part: str, count: int) -> Indices:
@@ -146,7 +141,7 @@ def _described_nodes(archive: Archive) -> int:
     return next((len(array) for array in per_node if array.ndim), 0)
 
 
-def _vector(array: NDArray[Any]) -> NDArray[Any]:
+def _vector(array: Array) -> Array:
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 

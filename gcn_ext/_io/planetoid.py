@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._words import shown
 from . import arrays, files
-from .records import Edges, Indices, Nodes
+from .records import Edges, Indices, NodeData
 
 _VALIDATION_NODES = 500
 
@@ -18,12 +19,11 @@ class _Csr:
     """Receives a pickled matrix's arrays, so that SciPy sees them only after they are checked."""
 
 
-_reconstruct = np.empty(0).__reduce__()[0]
 _ALLOWED = {
     ("numpy", "dtype"): np.dtype,
     ("numpy", "ndarray"): np.ndarray,
-    ("numpy.core.multiarray", "_reconstruct"): _reconstruct,
-    ("numpy._core.multiarray", "_reconstruct"): _reconstruct,
+    ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
+    ("numpy._core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
     ("scipy.sparse.csr", "csr_matrix"): _Csr,
     ("scipy.sparse._csr", "csr_matrix"): _Csr,
     ("collections", "defaultdict"): collections.defaultdict,
@@ -39,7 +39,7 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
-def read(folder: Path) -> tuple[Nodes, Edges]:
+def read(folder: Path) -> tuple[NodeData, Edges]:
     from scipy.sparse import vstack
 
     paths = _find(folder)
@@ -67,20 +67,16 @@ def read(folder: Path) -> tuple[Nodes, Edges]:
     val = np.arange(len(y), min(len(y) + _VALIDATION_NODES, known))
     classes = [str(label) for label in range(ally.shape[1])]
     split = np.arange(len(y)), val, np.sort(test)
-    return Nodes(np.arange(count), features[rows], labels, classes, split), edges
+    return NodeData(np.arange(count), features[rows], labels, classes, split), edges
 
 
 def _find(folder: Path) -> dict[str, Path]:
     """The file of each part. PyG keeps them in <root>/<name>/raw."""
     for depth in ("", "*/", "*/*/"):
-        found = sorted(folder.glob(f"{depth}[iI][nN][dD].*.*"))
-        if found:
+        if found := sorted(folder.glob(f"{depth}[iI][nN][dD].*.*")):
             break
     else:
-        raise ValueError(
-            f"{folder}: the folder has no Planetoid files, such as ind.cora.x; "
-            "for other data, give the file itself"
-        )
+        raise ValueError(f"{folder}: no Planetoid files, such as ind.cora.x, are here; name a file")
     sets = sorted({(path.parent, path.name.lower().split(".")[1]) for path in found})
     if len({name for _, name in sets}) > 1:
         choices = ", ".join(f"{name} in {parent}" for parent, name in sets)
@@ -101,8 +97,7 @@ def _unpickle(path: Path) -> Any:
 
 def _features(path: Path) -> Any:
     with files.naming(path):
-        matrix = _unpickle(path)
-        if not isinstance(matrix, _Csr):
+        if not isinstance(matrix := _unpickle(path), _Csr):
             raise ValueError(f"it holds a {type(matrix).__name__}, not a CSR matrix")
         parts = {name: vars(matrix).get(name) for name in ("indptr", "indices", "data")}
         return arrays.csr_features("", {**parts, "shape": vars(matrix).get("_shape")})
@@ -133,9 +128,7 @@ def _test_nodes(path: Path, first: int, count: int) -> Indices:
             if not text.strip():
                 continue
             if not text.strip().isdigit() or not first <= int(text) < count or int(text) in nodes:
-                raise ValueError(
-                    f"line {line} is {files.shown(text.decode())}; "
-                    f"it must be a node from {first} to {count - 1} that no other line has"
-                )
+                wanted = f"a node from {first} to {count - 1} that no other line has"
+                raise ValueError(f"line {line} is {shown(text.decode())}, not {wanted}")
             nodes[int(text)] = None
     return np.array(list(nodes), dtype=np.int64)

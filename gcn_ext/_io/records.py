@@ -1,40 +1,63 @@
-"""What the readers return."""
+"""What the readers take and return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+Array = NDArray[Any]
 Indices = NDArray[np.int64]
 Split = tuple[Indices, Indices, Indices]
+_HINTS = {
+    "header": ("header=True or header=False", "--edge-header or --no-edge-header"),
+    "ends": ("source= and target=", "--source-column and --target-column"),
+    "weight": ("weight=", "--weight-column"),
+    "no weight": ("weight=False", "--weight-column none"),
+    "axis": ("source='rows' or source='columns'", "--source-column rows or columns"),
+}
 
 
 class Edges(NamedTuple):
-    ends: NDArray[Any]  # [2, E], with the sources in row 0
-    weight: NDArray[Any] | None
+    ends: Array  # [2, E], with the sources in row 0
+    weight: Array | None
     num_nodes: tuple[int, int]  # (sources, targets)
     from_matrix: bool = False
-    node_ids: NDArray[Any] | None = None
+    node_ids: Array | None = None
+    reading: str = ""  # for the user: how a text file was read
+
+
+class Options(NamedTuple):
+    header: bool | None = None
+    weight: str | int | bool | None = None
+    source: str | int | None = None
+    target: str | int | None = None
+    flags: bool = False  # whether messages name the command's flags
+    skip_unknown: bool = False  # drops edges to nodes that the node table lacks
+
+    def hint(self, choice: str) -> str:
+        return _HINTS[choice][self.flags]
+
+    def applied(self, edges: Edges) -> Edges:
+        """For the formats that have no columns."""
+        if not isinstance(self.weight, bool | None) or (self.source, self.target) != (None, None):
+            raise ValueError("only an edge list has columns of ends and weights to choose from")
+        if self.weight and edges.weight is None:
+            raise ValueError("the file has no weights")
+        return edges._replace(weight=None) if self.weight is False else edges
 
 
 @dataclass
 class NodeData:
-    ids: NDArray[Any]  # text for a table, otherwise 0..N-1
-    features: Any  # unscaled float32: SciPy CSR, a dense array, or None
-    feature_names: list[str] | None  # for tables
-    edge_index: Tensor | None  # int64 [2, E]; None for a node table alone
-    edge_weight: Tensor | None  # float32
+    ids: Array  # text for a table, otherwise 0..N-1
+    features: Any  # unscaled float32, as SciPy CSR or an array; what `Columns.read` gave; or None
     labels: Indices  # -1 where unlabelled
     classes: list[str]  # the names of labels 0..C-1
-    split: Split | None  # the labelled nodes of train, val and test; any may be empty
-
-
-class Nodes(NamedTuple):
-    ids: NDArray[Any]
-    features: Any
-    labels: Indices
-    classes: list[str]
-    split: Split | None = None
-    feature_names: list[str] | None = None
+    split: Split | None = None  # the labelled nodes of train, val and test; any may be empty
+    feature_names: list[str] | None = None  # for tables
+    roles: dict[str, str] = field(default_factory=dict)  # a table's id, label and split columns
+    left_out: dict[str, str] = field(default_factory=dict)  # its unused columns, with the reason
+    edge_index: Tensor | None = None  # int64 [2, E]; None for a node table alone
+    edge_weight: Tensor | None = None  # float32
+    edge_reading: str = ""

@@ -6,11 +6,7 @@ from .records import Edges
 
 
 def symmetrized(edges: Edges) -> Edges:
-    """Each linked pair once in each direction and each loop once, sorted by target, then source.
-
-    Repeats of an edge add their weights, as they do in a product. Of two stored directions the
-    larger weight holds, so that a graph that is symmetric already keeps its weights.
-    """
+    """As `load_graph` describes it, sorted by target. A symmetric graph keeps its weights."""
     count, targets = edges.num_nodes
     if count != targets:
         raise ValueError(f"a graph of {count} sources and {targets} targets cannot be symmetrized")

@@ -1,188 +1,180 @@
-"""The one reader of delimited text, for edge lists and node tables."""
+"""The one reader of delimited text, for edge lists, matrices and node tables."""
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._extras import require
+from .._memory import require_memory
+from .._words import listed, shown
 from . import layout
-from .cells import THOUSANDS, key, tidy
-from .files import shown
+from .cells import TWO_WAYS, has_decimal, key, tidy
 from .layout import Row
+from .matrix_market import is_matrix_market
+from .records import Array
 
 _TRUTH = {"true": "1", "false": "0"}
 
 
 class Table:
-    """The caller looks at `head`, says where the data `start`s, and then `parse`s it."""
+    """The caller looks at `head`, says where the data `start`s, and then `parse`s it.
 
-    def __init__(self, text: bytes, purpose: str) -> None:
-        self.pandas = require("pandas", purpose)
+    Faults are gathered in `problems` until `check`, so that one run reports them all.
+    """
+
+    def __init__(self, text: bytes) -> None:
+        if is_matrix_market(text):
+            raise ValueError("this is a Matrix Market file; a node table or an edge list is needed")
+        self.pandas = require("pandas", "reading a node table or an edge list")
         self.text, self.comments = layout.without_comments(text)
         self.separator = layout.find_separator(self.text)
         self.head = layout.head(self.text, self.separator)
+        self.problems: list[str] = []
         if not self.head:
             raise ValueError("the file has no rows; lines that start with # or % are comments")
 
-    def commented_header(self) -> Row | None:
-        """The comment above the first row, if it has as many cells, as from numpy.savetxt."""
-        above = [comment for comment in self.comments if comment[0] < self.head[0].line]
-        if above:
-            line, comment = above[-1]
-            for row in layout.head(comment.lstrip("#% \t").encode(), self.separator):
-                if len(row.cells) == max(len(cells) for _, cells in self.head):
-                    return Row(line, row.cells)
-        return None
-
-    def is_apart(self, place: int) -> bool:
-        """Whether there is an empty line, not just comments, right above `head[place]`."""
-        between = range(self.head[place - 1].line + 1, self.head[place].line)
-        return len(between) > sum(line in between for line, _ in self.comments)
+    def start_below(self, score: Callable[[list[str]], int]) -> bool:
+        """Starts below the header that `score` knows. numpy.savetxt writes it as a comment."""
+        if (place := layout.find_header(self.head, score)) is not None:
+            self.start(place + 1, self.head[place])
+            return True
+        for line, comment in [c for c in self.comments if c[0] < self.head[0].line][-1:]:
+            for _, names in layout.head(comment.lstrip("#% \t").encode(), self.separator):
+                if score(names) and len(names) == max(len(row.cells) for row in self.head):
+                    self.start(0, Row(line, names))
+                    return True
+        return False
 
     def start(self, place: int, header: Row | None) -> None:
         """The data starts at `head[place]`."""
         if place == len(self.head):
             raise ValueError(f"there are no rows below the header in line {self.head[-1].line}")
-        self.header, self.first = header, self.head[place]
-        self.names = header.cells if header else []
-        self.width = len((header or self.first).cells)
+        self.header, self.first, self.top = header, self.head[place], header or self.head[place]
+        self.names, self.width = header.cells if header else [], len(self.top.cells)
+        self.sample = [cells + [""] * (self.width - len(cells)) for _, cells in self.head[place:]]
+        cells = [cell for row in self.sample for cell in row]
+        self.points = has_decimal(".", cells)
+        commas = self.separator == ";" and any("," in c for c in cells if TWO_WAYS.fullmatch(c))
+        self.commas = not self.points and (commas or has_decimal(",", cells))
 
     def parse(self, as_text: Sequence[int], only: Sequence[int] | None = None) -> None:
         """With `only`, rows may differ in length."""
+        needed = 3 * len(self.text) + 32 * self.width * self.text.count(b"\n")
+        require_memory(needed, "parsing", "split the file")  # pandas crashes when it runs out
         stream = io.BytesIO(self.text)
-        for _ in range(self.first.line - 1):
-            stream.readline()
-        offset = stream.tell()
-        # pandas measures the other rows against the first, and would trim that one.
-        if only is None and len(self.first.cells) > self.width:
-            raise self._ragged(self.first)
+        stream.seek(sum(map(len, islice(stream, self.first.line - 1))))
         try:
-            self._frame = self._read(stream, as_text, only)
-        except self.pandas.errors.ParserError:
-            ends = rb"(?<![%s ])[%s ]+(?=\n)" % ((self.separator.encode(),) * 2)
-            try:  # some rows may merely end in separators
-                self._frame = self._read(
-                    io.BytesIO(re.sub(ends, b"", self.text[offset:])), as_text, only
-                )
-            except self.pandas.errors.ParserError as error:
-                raise self._malformed(str(error)) from None
-        # A first row that ends in separators makes room for cells that belong to no column.
-        for column in self._frame.columns[self._frame.columns >= self.width]:
-            if any(self.distinct(column)[1]):
-                raise self._malformed("a cell lies beyond the last column")
-
-    def _read(self, stream: io.BytesIO, as_text: Sequence[int], only: Sequence[int] | None) -> Any:
-        offset = stream.tell()
-        options = {
-            "sep": r"\s+" if self.separator == " " else self.separator,
-            "header": None,
-            "na_filter": False,  # NA and null are names
-            "skipinitialspace": True,
-            "low_memory": False,  # in chunks, it misses long rows and mixes a column's types
-        }
-        found = self.pandas.read_csv(stream, nrows=1, **options).shape[1]
-        stream.seek(offset)
-        return self.pandas.read_csv(
-            stream,
-            names=range(max(found, self.width)),
-            usecols=only,
-            dtype=dict.fromkeys(as_text, object),
-            **options,
-        )
+            self._frame = self.pandas.read_csv(
+                stream,
+                sep=r"\s+" if self.separator == " " else self.separator,
+                # pandas measures the other rows against the first, which may end in separators.
+                names=range(max(len(next(self.rows()).cells), self.width)),
+                usecols=only,
+                dtype=dict.fromkeys(as_text, object),
+                decimal="," if self.commas else ".",
+                keep_default_na=False,  # NA and null are names
+                na_values={i: [""] for i in range(self.width) if i not in as_text},
+                skipinitialspace=True,
+                low_memory=False,  # in chunks, it misses long rows and mixes a column's types
+            )
+            if not any(any(self.distinct(i)[1]) for i in self._frame if i >= self.width):
+                return
+        except self.pandas.errors.ParserError as error:
+            if only is not None or "EOF inside" in str(error):
+                line = max(row.line for row in self.rows())
+                raise ValueError(f"line {line} has an unclosed quote, or is malformed") from error
+        self.flag_lengths([row for row in self.rows() if "".join(row.cells[self.width :]).strip()])
+        self.parse(as_text, range(self.width))
 
     def __len__(self) -> int:
         return len(self._frame)
 
-    def column(self, column: int) -> NDArray[Any]:
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else f"position {column}"
+
+    def values(self, column: int) -> set[str]:
+        return {row[column] for row in self.sample}
+
+    def column(self, column: int) -> Array:
         return self._frame[column].to_numpy()
 
-    def distinct(self, column: int) -> tuple[NDArray[Any], list[str]]:
+    def distinct(self, column: int) -> tuple[Array, list[str]]:
         """(codes, values), where row `i` holds `values[codes[i]]`. Tidying may repeat a value."""
-        codes, values = self.pandas.factorize(self._frame[column])
-        return codes, [tidy(str(value)) for value in values.tolist()]
+        codes, values = self.pandas.factorize(self.column(column), use_na_sentinel=False)
+        return codes, [tidy(str(value)) if value == value else "" for value in values.tolist()]
 
-    def numbers(self, columns: Sequence[int], dtype: Any, fix: str) -> NDArray[Any]:
-        """Finite values, as [rows, columns]."""
-        result = np.empty((len(self), len(columns)), dtype=dtype)
-        with_commas = False
-        for place, column in enumerate(columns):
-            values = self.column(column)
-            if values.dtype.kind not in "biuf":
-                codes, cells = self.distinct(column)
-                with_commas |= self._has_decimal_commas(column, codes, cells)
-                cells = [
-                    _TRUTH.get(c.lower(), c).replace("−", "-").replace(",", ".") for c in cells
-                ]
-                values = self.pandas.to_numeric(np.array(cells, object), errors="coerce")[codes]
-            with np.errstate(over="ignore"):
-                result[:, place] = values
-        finite = np.isfinite(result)
-        if not finite.all():
-            row, place = divmod(int(finite.argmin()), len(columns))
-            raise self.error(row, columns[place], f"is not a finite number; {fix}")
-        if with_commas and re.search(rb"\.\d{3}(?!\d)", self.text):
-            self._check_no_points(columns)
-        return result
+    def numbers(self, column: int, codes: Array, cells: list[str]) -> Array:
+        """The values of a column's `distinct` cells, with NaN where one is no number."""
+        doubt = ",", "may hold a decimal comma or a thousands separator"
+        if self.commas or has_decimal(",", cells):
+            doubt = ".", "has a point among decimal commas"
+        marked = np.array([doubt[0] in cell and bool(TWO_WAYS.fullmatch(cell)) for cell in cells])
+        self.flag(column, marked[codes], f"{doubt[1]}; save numbers without thousands separators")
+        cells = [_TRUTH.get(c.lower(), c).replace("−", "-").replace(",", ".") for c in cells]
+        return self.pandas.to_numeric(np.array(cells, object), errors="coerce")
 
-    def _has_decimal_commas(self, column: int, codes: NDArray[Any], cells: list[str]) -> bool:
-        found = [code for code, cell in enumerate(cells) if "," in cell]
-        grouped = found and all(THOUSANDS.fullmatch(cells[code]) for code in found)
-        if grouped and (self.separator != ";" or any("." in cell for cell in cells)):
-            raise self.error(
-                int((codes == found[0]).argmax()),
-                column,
-                "may hold a decimal comma or a thousands separator; write it without the comma",
-            )
-        return bool(found)
+    def finite(self, column: int, dtype: Any, fix: str, empty: float = np.nan) -> Array:
+        values = self.column(column)
+        if values.dtype.kind not in "biuf":
+            codes, cells = self.distinct(column)
+            values = self.numbers(column, codes, cells)[codes]
+        with np.errstate(over="ignore"):
+            values = np.where(self._frame[column].isna(), empty, values).astype(dtype)
+        self.flag(column, ~np.isfinite(values), f"is not a finite number; {fix}")
+        return values
 
-    def _check_no_points(self, columns: Sequence[int]) -> None:
-        """Beside decimal commas, 1.234 may be a thousand times larger than it looks."""
-        grouped = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-        for row, (_, cells) in enumerate(self._rows()):
-            for column in columns:
-                if grouped.fullmatch(cells[column]):
-                    problem = "has a point among decimal commas; remove thousands separators"
-                    raise self.error(row, column, problem)
-
-    def find(self, name: str, option: str) -> int:
-        """The column called `name`: exactly, or else without regard to case and punctuation."""
-        for same in (tidy, lambda text: tidy(text).casefold(), key):
-            wanted = same(name)
-            found = [i for i, other in enumerate(self.names) if same(other) == wanted]
+    def find(self, name: str | int, option: str) -> int:
+        """A column by position, by its exact name, or else without regard to case and spaces."""
+        if isinstance(name, int):
+            if 0 <= name < self.width:
+                return name
+            raise ValueError(f"there is no column {name} ({option}); use 0 to {self.width - 1}")
+        if self.names.count(name) == 1:
+            return self.names.index(name)
+        for same in (lambda text: tidy(text).casefold(), key):
+            found = [i for i, other in enumerate(self.names) if same(other) == same(name)]
             if len(found) == 1:
                 return found[0]
-        listed = ", ".join(self.names[:12]) + ", ..." * (len(self.names) > 12)
-        columns = f"the columns are {listed}" if self.names else "the file has no header"
+        columns = f"the columns are {listed(self.names)}" if self.names else "there is no header"
         raise ValueError(f"no single column is called {name!r} ({option}); {columns}")
 
+    def rows(self) -> Iterator[Row]:
+        return (r for r in layout.rows(self.text, self.separator) if r.line >= self.first.line)
+
     def row(self, row: int) -> Row:
-        return next(islice(self._rows(), row, None))
+        return next(islice(self.rows(), row, None)).tidied()
 
-    def error(self, row: int, column: int, problem: str) -> ValueError:
-        line, cells = self.row(row)
-        name = repr(self.names[column]) if self.names and self.names[column] else column + 1
-        cell = shown(cells[column]) if any(cells[column : column + 1]) else "an empty cell"
-        return ValueError(f"line {line}, column {name}: {cell} {problem}")
+    def flag(self, columns: int | list[int], marked: Array, problem: str) -> None:
+        """Notes a problem with the cells that are `marked`: [rows], or [columns, rows]."""
+        for column, bad in zip(np.ravel(columns).tolist(), np.atleast_2d(marked), strict=False):
+            found = [*map(Row.tidied, islice(compress(self.rows(), bad), min(bad.sum(), 6)))]
+            for line, cells in found[:1]:
+                name = repr(self.names[column]) if any(self.names[column:][:1]) else column + 1
+                cell = shown(cells[column]) if any(cells[column:][:1]) else "an empty cell"
+                text = f"line {line}, column {name}: {cell} {problem}"
+                self.problems.append(text + _also(found[1:], bad.sum()))
 
-    def _rows(self) -> Iterator[Row]:
-        return (
-            row for row in layout.rows(self.text, self.separator) if row.line >= self.first.line
-        )
+    def flag_lengths(self, rows: list[Row]) -> None:
+        for line, cells in rows[:1]:
+            text = f"line {line} has {len(cells)} cells, but line {self.top.line} has {self.width}"
+            text += "; give each row the same columns, and quote a cell that holds a separator"
+            self.problems.append(text + _also(rows[1:6], len(rows)))
 
-    def _malformed(self, message: str) -> ValueError:
-        for row in self._rows():
-            if len(row.cells) > self.width and "EOF inside" not in message:
-                return self._ragged(row)
-        return ValueError(f"line {row.line} has an unclosed quote, or is malformed ({message})")
+    def flag_sums(self) -> None:
+        above, _, last = self.text.rstrip().rpartition(b"\n")
+        if re.match(rb'(?i)[\s,;|"]*(grand )?totals?:?"?( *[,;|\t]| +[-\d]|$)', last):
+            line = above.count(b"\n") + 2
+            self.problems.append(f"line {line} looks like a row of sums; remove or rename it")
 
-    def _ragged(self, row: Row) -> ValueError:
-        return ValueError(
-            f"line {row.line} has {len(row.cells)} cells, but line "
-            f"{(self.header or self.first).line} has {self.width}; give each row the same "
-            "columns, and put quotes around a cell that holds a separator"
-        )
+    def check(self) -> None:
+        if self.problems:
+            count = [f"{len(self.problems)} problems"] * (len(self.problems) > 1)
+            raise ValueError("\n  ".join(count + self.problems))
+
+
+def _also(rows: list[Row], count: int) -> str:
+    return f" ({count} in all; next in line {listed([r.line for r in rows])})" if rows else ""

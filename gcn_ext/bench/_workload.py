@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from .._graph.graph import Graph
-from .._io.edge_columns import Options
 from .._io.graphs import read_graph
+from .._io.records import Options
 from ._graphs import NAMED, generate
 from ._race import Unavailable
 
@@ -39,6 +39,7 @@ class Workload:
     features: Any = None  # a SciPy matrix or an array, for the epoch
     graph_ptr: Any = None  # the node ranges of a batch of small graphs
     kernels: dict[str, Any] = field(default_factory=dict)  # the user's contenders
+    reading: str = ""  # how a text file was read
     made: dict[str, Any] = field(default_factory=dict)  # by `_once`
 
     @staticmethod
@@ -49,8 +50,8 @@ class Workload:
         path = Path(source)
         if source in NAMED and not path.exists():
             return Workload(str(source), generate(*NAMED[str(source)]))
-        graph = read_graph(path, options or Options(None, None), symmetrize)
-        workload = Workload(path.name.removesuffix(".npz"), graph)
+        graph, reading = read_graph(path, options or Options(), symmetrize)
+        workload = Workload(path.name.removesuffix(".npz"), graph, reading=reading)
         if path.suffix == ".npz":
             from .._io.datasets import load_nodes
 

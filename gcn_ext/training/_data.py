@@ -1,5 +1,6 @@
 """A user's files, made ready for training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._graph.graph import Graph
-from .._io.datasets import NodeData, load_nodes
+from .._io.datasets import load_nodes
+from .._io.records import NodeData
+from .._memory import require_memory
 from . import _neighbours
+from ._columns import ColumnReader
 from ._features import Recipe, as_tensor
-from ._loop import require_at_least
+from ._loop import Progress, require_at_least
 
-REMEMBERED = "id_column", "label_column", "split_column", "weight_column"
+EDGE_COLUMNS = "weight_column", "source_column", "target_column"
+_BYTES_PER_ID = 250  # of identity features: a name, its place in a dict, and a row of the matrix
 
 
 @dataclass(frozen=True)
@@ -59,39 +64,66 @@ def load_dataset(
     Args:
         neighbors: for a table without edges, how many nearest rows each one is joined to.
         scaling: "rows" makes each row sum to 1, and "standard" each column's mean 0 and deviation
-            1. "auto" takes "rows" unless a feature is negative.
+            1. "auto" takes "rows" for counts of words and "standard" for measurements.
         seed: for the split, if the data has none.
         without_test: leaves out the test nodes and their edges, for an inductive experiment.
-        columns: id_column, label_column, split_column, ignore, edge_header and weight_column.
+        columns: id_column, label_column, split_column, ignore, categorical, day_first, edge_header,
+            source_column, target_column and weight_column, as the command's flags.
     """
     require_at_least(1, neighbors=neighbors)
-    data = with_split(read(path, edges, symmetrize, **columns), seed)
+    data = with_split(read(path, edges, symmetrize=symmetrize, **columns), seed)
     if without_test:
         data = without_test_nodes(data)
     return prepared(data, Recipe.fitted(data, scaling, neighbors, symmetrize), columns)
 
 
-def read(path: Any, edges: Any, symmetrize: bool = False, **columns: Any) -> NodeData:
-    data = load_nodes(path, edges, symmetrize=symmetrize, **columns)
+def read(
+    path: Any,
+    edges: Any,
+    categorical: Sequence[str] = (),
+    day_first: bool | None = None,
+    recipe: Recipe | None = None,
+    **options: Any,
+) -> NodeData:
+    """With the `recipe` of a model, the features are read as they were for its training."""
+    if recipe is None or recipe.encoding:
+        options["read"] = ColumnReader(categorical, day_first, recipe.encoding if recipe else None)
+    data = load_nodes(path, edges, **options)
     if not len(data.ids):
         raise ValueError(f"{path} has no nodes")
+    if data.features is None and recipe is None:
+        _check_identity(data)
     return data
 
 
-def prepared(data: NodeData, recipe: Recipe, columns: dict[str, Any]) -> Dataset:
-    """`columns` are the options that `data` was read with."""
+def _check_identity(data: NodeData) -> None:
+    """Without features, each id costs a row of weights, whether or not a node has it."""
+    nodes, fix = len(data.ids), "if the ids have gaps, renumber the nodes from 0"
+    if nodes > 5_000_000 and data.edge_index is not None and nodes > 10 * data.edge_index.numel():
+        raise ValueError(
+            f"{nodes} nodes without features would fill memory, though few have an edge; {fix}"
+        )
+    require_memory(_BYTES_PER_ID * nodes, f"{nodes} nodes without features", fix)
+
+
+def prepared(
+    data: NodeData, recipe: Recipe, columns: dict[str, Any], progress: Progress | None = None
+) -> Dataset:
+    """`columns` are the options that `data` was read with. `progress` follows the search."""
     features, edges, y = recipe.features(data), data.edge_index, torch.tensor(data.labels)
-    named = {key: columns[key] for key in REMEMBERED if columns.get(key) is not None}
+    named = {key: columns[key] for key in EDGE_COLUMNS if columns.get(key) is not None}
+    named |= {f"{role}_column": name for role, name in data.roles.items() if name}
     recipe = replace(recipe, columns=named, weighted=data.edge_weight is not None)
     if edges is None:
         if recipe.scaling == "identity":
             raise ValueError("the table has no features to find neighbours by; give an edge list")
         if recipe.rows is None or recipe.edges is None:
-            edges = _neighbours.among(features, recipe.neighbors)
-            recipe = replace(recipe, rows=torch.from_numpy(features), edges=edges)
+            cells = _neighbours.cells_of(features)
+            edges = _neighbours.among(features, recipe.neighbors, cells, progress)
+            recipe = replace(recipe, rows=torch.from_numpy(features), edges=edges, cells=cells)
         else:
-            known = recipe.rows.numpy()
-            edges = _neighbours.beside(features, known, recipe.edges, recipe.neighbors)
+            known, search = recipe.rows.numpy(), (recipe.neighbors, recipe.cells, progress)
+            edges = _neighbours.beside(features, known, recipe.edges, *search)
             features = np.concatenate([features, known])
             y = torch.nn.functional.pad(y, (0, len(known)), value=-1)
     nobody = np.zeros(0, np.int64)

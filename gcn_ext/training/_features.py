@@ -9,11 +9,16 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from .._extras import require
 from .._io.records import NodeData
-from .._native import backend_for
+from .._memory import require_memory
+from . import _encoding
+from ._neighbours import Cells
 
 SCALINGS = ("auto", "rows", "standard", "none")
 _SPARSE_BELOW = 0.1
+_FEWEST_WORDS = 20
+_BLOCK = 2**20  # values that are in float64 at one time
 
 
 @dataclass
@@ -32,6 +37,10 @@ class Recipe:
     # Of a table without edges: its scaled rows and their graph, which new rows are joined to.
     rows: Tensor | None = None
     edges: Tensor | None = None
+    # Version 2 of the file added the rest. With these defaults, a version 1 model acts as it did.
+    cells: Cells | None = None  # which narrow the search among many rows
+    encoding: list[_encoding.Column] | None = None  # without one, only finite numbers are read
+    measurements: bool = False  # and not counts of words
 
     @staticmethod
     def fitted(data: NodeData, scaling: str, neighbors: int, symmetrize: bool) -> "Recipe":
@@ -40,32 +49,51 @@ class Recipe:
         if data.features is None:
             names = [str(name) for name in data.ids]
             return Recipe("identity", len(names), names, None, None, neighbors, symmetrize)
+        x, encoding = data.features, None
+        if data.feature_names is not None:  # a table
+            only_numbers = all(dtype.kind == "f" for dtype in x.dtypes)
+            measurements = not (only_numbers and _counts_words(x.to_numpy()))
+            encoding = _encoding.fitted(x, tame_skew=measurements and scaling == "auto")
+            x = _encoding.encoded(x, encoding)
+        else:
+            measurements = not _counts_words(x)
         if scaling == "auto":
-            scaling = "standard" if data.features.min() < 0 else "rows"
-        mean = deviation = None
+            scaling = "standard" if measurements else "rows"
+        recipe = Recipe(scaling, x.shape[1], data.feature_names, None, None, neighbors, symmetrize)
+        recipe.encoding, recipe.measurements = encoding, measurements
         if scaling == "standard":
-            seen = _dense(data.features)
-            mean = torch.from_numpy(seen.mean(0, dtype=np.float64))
-            deviation = torch.from_numpy(seen.std(0, dtype=np.float64))
-            deviation[torch.from_numpy((seen == seen[0]).all(0))] = 1
-        elif scaling == "rows" and data.features.shape[1] == 1:
+            # Standardised, a rare category would outweigh all other inputs.
+            scaled = np.array(_encoding.is_measured(encoding)) if encoding else slice(None)
+            seen, mean, deviation = _dense(x)[:, scaled], np.zeros(x.shape[1]), np.ones(x.shape[1])
+            mean[scaled] = seen.mean(0, dtype=np.float64)
+            deviation[scaled] = np.where((seen == seen[0]).all(0), 1, seen.std(0, dtype=np.float64))
+            recipe.mean, recipe.deviation = torch.from_numpy(mean), torch.from_numpy(deviation)
+        elif scaling == "rows" and recipe.width == 1:
             warnings.warn(
                 "scaling rows to sum to 1 erases a single feature; use the scaling 'standard'",
                 stacklevel=2,
             )
-        width = data.features.shape[1]
-        return Recipe(scaling, width, data.feature_names, mean, deviation, neighbors, symmetrize)
+        return recipe
 
     def features(self, data: NodeData) -> Any:
         """A float32 array or SciPy CSR matrix."""
         x = data.features
         if self.scaling == "identity":
             return self._identity(data)
-        if x is None or x.shape[1] != self.width:
+        width = len(self.encoding) if self.encoding else self.width
+        if x is None or x.shape[1] != width:
             found = "no" if x is None else x.shape[1]
-            raise ValueError(f"the data has {found} features, but the model takes {self.width}")
+            raise ValueError(f"the data has {found} features, but the model takes {width}")
+        if self.encoding:
+            if data.feature_names is None:  # an archive, with the table's columns in their order
+                if any(column["kind"] != "number" for column in self.encoding):
+                    raise ValueError("the model takes categories or dates, so it needs a table")
+                x = require("pandas", "a table's model").DataFrame(_dense(x), columns=self.names)
+            x = _encoding.encoded(x, self.encoding)
         if self.mean is not None and self.deviation is not None:
-            x = (_dense(x) - self.mean.numpy()) / self.deviation.numpy()
+            x, mean, deviation = _dense(x).copy(), self.mean.numpy(), self.deviation.numpy()
+            for rows in np.array_split(x, x.size // _BLOCK + 1):
+                rows[:] = (rows - mean) / deviation
         elif self.scaling == "rows":
             if x.min() < 0:
                 raise ValueError(
@@ -74,7 +102,7 @@ class Recipe:
                 )
             sums = np.asarray(x.astype(np.float64).sum(1)).ravel()
             x = sp.diags(1 / np.where(sums > 0, sums, 1)) @ x
-        return x.astype(np.float32)
+        return x.astype(np.float32, copy=False)
 
     def _identity(self, data: NodeData) -> Any:
         """A node that the model does not know has an empty row."""
@@ -83,6 +111,21 @@ class Recipe:
         row = (column >= 0).nonzero()[0]
         ones = np.ones(len(row), np.float32)
         return sp.csr_matrix((ones, (row, column[row])), shape=(len(column), self.width))
+
+
+def _counts_words(x: Any) -> bool:
+    """Whether the columns are many, often zero, and of one unit, so that a row has a length."""
+    rows, columns = x.shape
+    if columns < max(2, min(_FEWEST_WORDS, rows / 2)) or not x.min() >= 0:
+        return False
+    if 3 * (x.nnz if sp.issparse(x) else np.count_nonzero(x)) > 2 * rows * columns:
+        return False
+    if sp.issparse(x) and columns > 10 * _FEWEST_WORDS:
+        return True
+    x = _dense(x)
+    # One amount or age among many flags would drown them. Fractions may be weights of words.
+    weights = (x.max(0) <= 1) & (np.count_nonzero(x, 0) < rows / 2)
+    return bool((weights | ((x % 1 == 0).all(0) & (x.mean(0) <= 3))).all())
 
 
 def as_tensor(features: Any) -> Tensor:
@@ -98,10 +141,7 @@ def as_tensor(features: Any) -> Tensor:
 def _dense(features: Any) -> Any:
     if not sp.issparse(features):
         return features
-    cpu, (rows, columns) = torch.device("cpu"), features.shape
-    if 24 * rows * columns > backend_for(cpu).memory(cpu):
-        raise ValueError(
-            f"standardising would make {rows} × {columns} sparse features dense, which memory "
-            "cannot hold; use the scaling 'none'"
-        )
+    rows, columns = features.shape
+    what = f"standardising {rows} × {columns} sparse features"
+    require_memory(24 * rows * columns, what, "use the scaling 'none'")
     return features.toarray()

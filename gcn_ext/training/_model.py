@@ -1,5 +1,6 @@
 """A trained model with all that it needs to read new data, and its file format."""
 
+import io
 import pickle
 import warnings
 import zipfile
@@ -11,13 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from .._extras import require
+from .._io.records import NodeData
 from .._nn.gcn import GCN
 from .._output import replacing
-from ._data import REMEMBERED, Dataset, prepared, read
+from ._data import EDGE_COLUMNS, Dataset, prepared, read
+from ._encoding import warn_of_surprises
 from ._features import Recipe
-from ._loop import evaluating
+from ._loop import Progress, evaluating
 
-_FORMAT, _VERSION = "gcn-ext model", 1
+_FORMAT, _VERSION = "gcn-ext model", 2
 _NETWORK = (
     "in_channels",
     "hidden_channels",
@@ -34,12 +37,19 @@ class TrainedModel(nn.Module):
     """Classifies and embeds the nodes of any data with the features that `network` was trained on.
 
     With `unsupervised`, the network's outputs are embeddings. A logistic regression on those of
-    `data.train` then classifies, if there are any.
+    `data.train` then classifies, if there are any, with the `class_weights` of `fit`.
     """
 
     __module__ = "gcn_ext.training"
 
-    def __init__(self, network: GCN, data: Dataset, *, unsupervised: bool = False) -> None:
+    def __init__(
+        self,
+        network: GCN,
+        data: Dataset,
+        *,
+        unsupervised: bool = False,
+        class_weights: Tensor | None = None,
+    ) -> None:
         super().__init__()
         if not isinstance(network, GCN):
             raise TypeError(f"network is a {type(network).__name__}; it must be a gcn_ext.GCN")
@@ -50,21 +60,23 @@ class TrainedModel(nn.Module):
             )
         self._hold(network, data._recipe, data.classes, unsupervised)
         if unsupervised:
-            self._fit_probe(data)
+            self._fit_probe(data, class_weights)
 
     def _hold(self, network: GCN, recipe: Recipe, classes: list[str], unsupervised: bool) -> None:
         self.network, self._recipe, self._unsupervised = network, recipe, unsupervised
         self.classes: list[str] = list(classes)
         self.probe: nn.Linear | None = None
 
-    def _fit_probe(self, data: Dataset) -> None:
+    def _fit_probe(self, data: Dataset, class_weights: Tensor | None) -> None:
         seen, y = data.y[data.train].unique(return_inverse=True)
         self.classes = [data.classes[label] for label in seen.tolist()] if len(seen) > 1 else []
         if not self.classes:
             return
         z = self.embed(data)[data.train]
         regression = require("sklearn.linear_model", "a linear probe").LogisticRegression
-        fitted = regression(max_iter=1000).fit(z.cpu().double().numpy(), y.cpu().numpy())
+        weights = None if class_weights is None else class_weights.cpu()[seen.cpu()].tolist()
+        fitted = regression(max_iter=1000, class_weight=weights and dict(enumerate(weights)))
+        fitted.fit(z.cpu().double().numpy(), y.cpu().numpy())
         self.probe = nn.Linear(z.shape[1], len(seen)).to(z).requires_grad_(False)
         # For two classes, scikit-learn gives only the second one's logit.
         for parameter, values in zip(
@@ -75,15 +87,26 @@ class TrainedModel(nn.Module):
     def read(
         self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any
     ) -> Dataset:
-        """New data, read, scaled and joined as in training. `options`: symmetrize, the columns."""
-        recipe = replace(
-            self._recipe, symmetrize=options.pop("symmetrize", self._recipe.symmetrize)
-        )
-        names = [] if recipe.scaling == "identity" else recipe.names
-        if edges is not None and options.get("weight_column") is None:
-            options["weight_column"] = recipe.columns.get("weight_column")
-        earlier = [recipe.columns.get(key) for key in REMEMBERED[:3]]
-        raw = read(path, edges, recipe.symmetrize, feature_names=names, earlier=earlier, **options)
+        """New data, read, scaled and joined as in training. `options`: symmetrize, the columns.
+
+        Edges to nodes that the table lacks are left out, with a warning.
+        """
+        return self._prepared(self._raw(path, edges, **options))
+
+    def _raw(self, path: Any, edges: Any, **options: Any) -> NodeData:
+        recipe = self._recipe
+        options.setdefault("symmetrize", recipe.symmetrize)
+        for key in EDGE_COLUMNS if edges is not None else ():
+            if options.get(key) is None:
+                options[key] = recipe.columns.get(key)
+        options["feature_names"] = [] if recipe.scaling == "identity" else recipe.names
+        options["earlier"] = [recipe.columns.get(f"{r}_column") for r in ("id", "label", "split")]
+        return read(path, edges, recipe=recipe, skip_unknown=True, **options)
+
+    def _prepared(self, raw: NodeData, progress: Progress | None = None) -> Dataset:
+        recipe = self._recipe
+        if recipe.encoding and raw.feature_names:
+            warn_of_surprises(raw.features, recipe.encoding)
         if raw.edge_index is None and not self.network.hops:
             raw = replace(raw, edge_index=torch.empty((2, 0), dtype=torch.int64))
         elif raw.edge_index is None and recipe.rows is None:
@@ -92,16 +115,16 @@ class TrainedModel(nn.Module):
             had, has = ("with", "none") if recipe.weighted else ("without", "some")
             warnings.warn(
                 f"the model was trained {had} edge weights, but these edges have {has}",
-                stacklevel=2,
+                stacklevel=3,
             )
-        data = prepared(raw, recipe, options)
+        data = replace(prepared(raw, recipe, {}, progress), _recipe=recipe)
         if recipe.scaling == "identity":
             known = set(recipe.names or ())
             if new := [name for name in map(str, data.ids) if name not in known]:
                 cause = f"the model knows nodes only by id, and {len(new)} are new, like {new[0]!r}"
                 if not self.network.hops or len(new) == len(data.ids):
                     raise ValueError(f"{cause}; train on features to handle new nodes")
-                warnings.warn(f"{cause}; their neighbours alone decide them", stacklevel=2)
+                warnings.warn(f"{cause}; their neighbours alone decide them", stacklevel=3)
         return data.to(next(self.parameters()).device)
 
     def embed(self, data: Dataset) -> Tensor:
@@ -135,8 +158,10 @@ class TrainedModel(nn.Module):
             "unsupervised": self._unsupervised,
             "state_dict": {key: value.cpu() for key, value in self.state_dict().items()},
         }
+        buffer = io.BytesIO()  # on a full disk, torch.save would not name the cause
+        torch.save(content, buffer)
         with replacing(path) as draft:
-            torch.save(content, draft)
+            draft.write_bytes(buffer.getbuffer())
 
     @staticmethod
     def load(path: str | Path) -> "TrainedModel":

@@ -24,6 +24,7 @@ def fit(
     lr: float = 0.01,
     weight_decay: float = 5e-4,
     patience: int = 10,
+    class_weights: Tensor | None = None,
     laplacian: float = 0.0,
     batch_size: int | None = None,
     fanout: Fanout = 10,
@@ -35,6 +36,7 @@ def fit(
         train, val: node ids or masks.
         weight_decay: on the first layer's weights alone.
         patience: stops when the validation loss exceeds the mean of this many before; 0 never does.
+        class_weights: how much a node of each class counts in the training and validation losses.
         laplacian: the weight of trace(Fᵀ (D - A) F) per edge, for class probabilities F.
         batch_size: trains on sampled batches of this many nodes, and not on the whole graph.
         fanout: in a batch, the most neighbours of a node, or a list of that by hop; None for all.
@@ -48,18 +50,22 @@ def fit(
     val = train[:0] if val is None else _labelled("val", val, y, graph)
     if not len(train):
         raise ValueError("there are no labelled nodes to train on")
+    weights = None if class_weights is None else _with_mean_one(class_weights, y, train)
+
+    def loss(logits: Tensor, nodes: Tensor) -> Tensor:
+        return _loss(logits, y[nodes], weights)
 
     def losses() -> Iterator[Tensor]:
         if laplacian:
             logits = model(x, graph)
-            yield _loss(logits[train], y[train]) + laplacian * roughness(graph, logits.softmax(1))
+            yield loss(logits[train], train) + laplacian * roughness(graph, logits.softmax(1))
         else:
             for nodes in outputs.batches(train, shuffle=True):
-                yield _loss(outputs(nodes), y[nodes])
+                yield loss(outputs(nodes), nodes)
 
     def validate() -> tuple[float, float]:
         logits = torch.cat([outputs(nodes) for nodes in outputs.batches(val, shuffle=False)])
-        return float(_loss(logits, y[val])), share_right(logits, y[val])
+        return float(loss(logits, val)), share_right(logits, y[val])
 
     return optimise(
         model,
@@ -92,13 +98,26 @@ def roughness(graph: Graph, f: Tensor) -> Tensor:
     return (both_ends / 2 - (f * sums[:, :-2]).sum()) / max(graph.num_edges, 1)
 
 
-def _loss(logits: Tensor, y: Tensor) -> Tensor:
+def _with_mean_one(class_weights: Tensor, y: Tensor, train: Tensor) -> Tensor:
+    weights = torch.as_tensor(class_weights, dtype=torch.float64, device=y.device)
+    fits = weights.dim() == 1 and len(weights) > y[train].max()
+    if not fits or not ((weights > 0) & weights.isfinite()).all():
+        raise ValueError("class_weights must hold one finite number above 0 for each class")
+    return weights / weights[y[train].long()].mean()
+
+
+def _loss(logits: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
     # On a GPU, cross_entropy would answer this with an assertion that ends the context.
     if y.max() >= logits.shape[1]:
         raise ValueError(
             f"y holds class {int(y.max())}, but the model has {logits.shape[1]} outputs"
         )
-    return cross_entropy(logits, y.long())
+    if weights is None:
+        return cross_entropy(logits, y.long())
+    if len(weights) != logits.shape[1]:
+        raise ValueError(f"there are {len(weights)} class_weights for {logits.shape[1]} outputs")
+    # cross_entropy's own mean divides by the batch's weight, which undoes them in small batches.
+    return cross_entropy(logits, y.long(), weights.to(logits.dtype), reduction="sum") / len(y)
 
 
 def _labelled(name: str, nodes: Tensor, y: Tensor, graph: Graph) -> Tensor:

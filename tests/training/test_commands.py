@@ -8,22 +8,8 @@ import pytest
 import torch
 from helpers import close
 
-from gcn_ext._cli import main
 from gcn_ext._cli.train import _MODELS
 from gcn_ext.training import TrainedModel, load_dataset
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs in an empty folder. Gives standard output or, if it `fails`, standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(words, fails=False):
-        status, output = main(words.split()), capsys.readouterr()
-        assert status == fails, output
-        return output.err if fails else output.out
-
-    return run
 
 
 def score(output):
@@ -52,7 +38,7 @@ def share_right(truth, path="p.csv"):
 
 def test_the_karate_club(command, real_device):
     output = command(f"train --runs 2 --epochs 60 --device {real_device}")
-    assert re.fullmatch(r"test accuracy: [\d.]+% ± [\d.]+ over 2 runs\n", output)
+    assert re.fullmatch(r"test accuracy: [\d.]+% ± [\d.]+ over 2 runs", output.splitlines()[-1])
     assert score(output) > 80
 
 
@@ -64,7 +50,7 @@ def test_a_saved_model_repeats_its_predictions(command, real_device, tmp_path, f
     writing = "--predictions p.csv --embeddings z.csv --save m.pt"
     command(f"train old.csv links.csv --symmetrize --epochs 50 --hidden 8 {flags} {writing} {on}")
     assert share_right(truth) > 0.9
-    assert torch.load("m.pt", weights_only=True)["version"] == 1
+    assert torch.load("m.pt", weights_only=True)["version"] == 2
     assert command(f"predict m.pt old.csv links.csv {on}") == (tmp_path / "p.csv").read_text()
     command(f"predict m.pt old.csv links.csv --embeddings again.csv {on}")
     assert pd.read_csv("z.csv", index_col="id").shape == (120, 8)
@@ -150,6 +136,9 @@ def test_a_failure_while_writing_keeps_the_old_file(command, tmp_path, monkeypat
         ("train --order 3", "--model chebyshev"),
         ("train --device cuda:99", "cuda:99"),
         ("train --hidden 99999999999", "memory cannot hold"),
+        ("train --hidden 8000000", "memory"),
+        ("train --probabilities", "--predictions"),
+        ("train old.csv --target-column label", "--label-column"),
         ("train --model lookup --inductive", "never saw"),
         ("predict old.csv old.csv", "as a saved model"),
     ],
@@ -164,7 +153,7 @@ def test_only_whole_models_of_a_known_version_load(command, tmp_path):
     content, raw = torch.load("m.pt"), bytearray((tmp_path / "m.pt").read_bytes())
     raw[raw.index(content["state_dict"]["network.convs.0.lin.weight"].numpy().tobytes())] ^= 1
     (tmp_path / "damaged").write_bytes(raw)
-    torch.save(content | {"version": 2}, "upgrade")
+    torch.save(content | {"version": 3}, "upgrade")
     torch.save(content | {"classes": tmp_path}, "pickled")
     for name in ("damaged", "upgrade", "pickled"):
         with pytest.raises(ValueError, match=f"saved model: .*{name}"):

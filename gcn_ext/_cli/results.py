@@ -1,0 +1,72 @@
+"""Scores models on labelled nodes, and lays the scores out side by side."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._io.labels import meaning
+from ..training import Dataset, TrainedModel
+from ..training._metrics import Scores, positive, scores
+
+
+def labels(classes: list[str], data: Dataset, nodes: Tensor) -> NDArray[Any]:
+    """Places in `classes`, or -1. They are matched by name, because each file numbers its own."""
+    number = {
+        same(name): label
+        for same in (str.casefold, meaning, str)
+        for label, name in enumerate(classes)
+    }
+    found = [number.get(name, number.get(meaning(name).casefold(), -1)) for name in data.classes]
+    return np.array(found)[data.y[nodes].cpu().numpy()]
+
+
+def measure(model: TrainedModel, data: Dataset, nodes: Tensor, classes: list[str]) -> Scores:
+    """Over `classes`, which are the model's or some of them."""
+    place = {name: column for column, name in enumerate(model.classes)}
+    columns = [place[name] for name in classes]
+    probabilities = model.predict(data)[nodes][:, columns].cpu().numpy()
+    return scores(labels(classes, data, nodes), probabilities)
+
+
+def commonest(truth: NDArray[Any], seen: NDArray[Any], model: TrainedModel) -> Scores:
+    """Of always answering with the class that is commonest in `seen`."""
+    answer = np.arange(len(model.classes)) == np.bincount(seen[seen >= 0]).argmax()
+    return scores(truth, np.tile(answer, (len(truth), 1)))
+
+
+def warn_of_one_class(model: TrainedModel, data: Dataset) -> None:
+    """Looks at the test nodes, or at all if those are not of several classes."""
+    predicted = model.predict(data).argmax(1)
+    tested = len(data.y[data.test].unique()) > 1
+    if len(found := (predicted[data.test] if tested else predicted).unique()) == 1:
+        warnings.warn(
+            f"the model predicts only one class, {model.classes[found[0]]!r}, for every "
+            f"{'test node' if tested else 'node'}, so its accuracy means nothing; check the label "
+            "column, --scaling and --class-weights",
+            stacklevel=2,
+        )
+
+
+def table(
+    title: str, columns: dict[str, list[Scores]], classes: list[str], truth: NDArray[Any]
+) -> str:
+    """Each column shows the mean of its runs."""
+    rare = positive(truth, len(classes))
+    rows = [("accuracy", ".1%"), ("macro-F1", ".3f"), ("ROC AUC", ".3f")]
+    rows += [(f"average precision for {classes[rare or 0]!r}", ".3f")]
+    counts = np.bincount(truth[truth >= 0], minlength=len(classes))
+    rows += [(f"recall of {c!r} ({n} nodes)", ".1%") for c, n in zip(classes, counts, strict=True)]
+    means = [np.mean([[*run[:-1], *run.recalls] for run in runs], 0) for runs in columns.values()]
+    lines = [[title, *columns]] + [
+        [name, *(format(value, style) for value in values)]
+        for (name, style), values in zip(rows, np.transpose(means), strict=True)
+        if not np.isnan(values[0])
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in lines
+    )

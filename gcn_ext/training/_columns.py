@@ -1,0 +1,168 @@
+"""Decides whether each feature of a table is a number, a date, a category, or of no use."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._io.cells import MISSING, TWO_WAYS, has_decimal, is_number
+from .._io.labels import meaning
+from .._io.node_table import ID_NAME
+from .._io.table import Table
+from ._encoding import Column
+
+_GAPS = {cell.casefold() for cell in MISSING} | {"none", "nat", "<na>", "-", "."}
+_FEW = 10  # so few different values lose nothing as categories
+_CODE_NAME = re.compile(r"^id$|zip|post(al)?.?code", re.IGNORECASE)
+_AMOUNT = re.compile(
+    r"(?P<bracket>\()?(?P<sign>[-+−]?)(?P<before>[$€£¥]?) ?(?P<number>[-−]?\d[\d.,' ]*?)"
+    r"(?P<after> ?[%$€£¥]| [A-Za-z]{1,3})?(?P<minus>(?(bracket)\)|-?))"
+)
+_GROUPED = re.compile(r"[-−]?[1-9]\d{0,2}([,. '])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_WITH_THOUSANDS = re.compile(r"[$£]\d|\d,\d{3},\d{3}")  # where a comma is no decimal one
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?=$|,? )")
+_DATE = re.compile(
+    r"((19|2\d|9\d)\d\d([-/.]\d\d?[-/.]\d\d?|-(0\d|1[0-2])$)|\d\d?[-/]\d\d?[-/](\d\d){1,2}"
+    rf"|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d\d?[ -]{_MONTH}[ -](\d\d){{1,2}}"
+    rf"|{_MONTH} (\d\d?,? )?\d{{4}})((,? |T)\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+_HALF_DAY = re.compile(r"(?<= )(\d\d?)(:[\d:.]+) ?([AP])M$")
+_FIX = "correct or empty it, or name the column with --categorical or --ignore"
+
+
+class ColumnReader:
+    """Gives a table's features as a pandas frame of floats, times and categories, with gaps."""
+
+    def __init__(
+        self, categorical: Sequence[str], day_first: bool | None, trained: list[Column] | None
+    ) -> None:
+        self.categorical, self.day_first = categorical, day_first
+        self.kinds = {column["name"]: column["kind"] for column in trained or ()}
+        self.orders = {column["name"]: column.get("day_first") for column in trained or ()}
+
+    def __call__(self, table: Table, features: dict[str, int]) -> tuple[Any, dict[str, str]]:
+        chosen = {table.find(name, "--categorical") for name in self.categorical}
+        if table.pandas.isna(table.column(last := max(features.values()))).any():
+            # A short row may have lost a cell anywhere, which would shift the others.
+            table.flag_lengths([row for row in table.rows() if len(row.cells) <= last])
+        values, left_out = {}, {}
+        for name, column in features.items():
+            kind = self.kinds.get(name, "category" if column in chosen else None)
+            found = self._read(table, name, column, kind)
+            if kind is None and (reason := _uselessness(table, found)):
+                left_out[name] = reason
+            else:
+                values[name] = found
+        frame = table.pandas.DataFrame(values)
+        frame.attrs["day_first"] = self.orders
+        return frame if values else None, left_out
+
+    def _read(self, table: Table, name: str, column: int, kind: str | None) -> Any:
+        parsed = table.column(column)
+        if parsed.dtype.kind in "biuf":
+            is_code = ID_NAME.search(name) or _CODE_NAME.search(name)
+            if kind is None and is_code and not (parsed % 1 > 0).any():
+                kind = "category"
+            if kind in (None, "number"):
+                return _float32(table, column, parsed, np.isnan(parsed))
+        codes, cells = table.distinct(column)
+        gaps = np.array([cell.casefold() in _GAPS for cell in cells])
+        kind = kind or _kind(cells, np.bincount(codes), gaps)
+        if kind == "number":
+            numbers = table.numbers(column, codes, _plain(cells, table.points))
+            return _float32(table, column, numbers[codes], gaps[codes])
+        if kind == "date":
+            dates = self._dates(table, name, column, codes, cells)
+            table.flag(column, (np.isnat(dates) & ~gaps)[codes], f"is not a date; {_FIX}")
+            return dates[codes]
+        places, names = table.pandas.factorize(np.array([*map(meaning, cells)], object), sort=True)
+        return table.pandas.Categorical.from_codes(places[codes], names)
+
+    def _dates(
+        self, table: Table, name: str, column: int, codes: NDArray[Any], cells: list[str]
+    ) -> NDArray[Any]:
+        """In UTC, with NaT where a cell is no date."""
+        found = [_YEAR_LAST.match(cell) for cell in cells]
+        if any(found):
+            shown = {int(m[1]) > 12 for m in found if m and max(int(m[1]), int(m[3])) > 12}
+            if self.day_first is not None:
+                self.orders[name] = self.day_first
+            elif shown:
+                self.orders[name] = True in shown
+            elif self.orders.get(name) is None:
+                differ = np.array([bool(m and int(m[1]) != int(m[3])) for m in found])
+                fix = "say which with --day-first or --no-day-first"
+                table.flag(column, differ[codes], f"may start with the day or the month; {fix}")
+        day_first = bool(self.orders.get(name))
+        texts = [
+            (_year_first(m, day_first) if m else cell) if _DATE.fullmatch(cell) else ""
+            for m, cell in zip(found, cells, strict=True)
+        ]
+        texts = [_HALF_DAY.sub(_whole_day, text) for text in texts]  # pandas is slow on AM and PM
+        times = table.pandas.to_datetime(texts, format="mixed", utc=True, errors="coerce")
+        return times.tz_localize(None).to_numpy("datetime64[s]")
+
+
+def _year_first(date: re.Match[str], day_first: bool) -> str:
+    first, _, second, year = date.groups()
+    day, month = (first, second) if day_first else (second, first)
+    century = "" if len(year) == 4 else "19" if year > "68" else "20"  # as strptime does
+    # pandas would swap an impossible month with the day.
+    if int(month) > 12:
+        return ""
+    return f"{century}{year}-{month:0>2}-{day:0>2}{date.string[date.end() :].lstrip(',')}"
+
+
+def _whole_day(time: re.Match[str]) -> str:
+    return f"{int(time[1]) % 12 + 12 * (time[3] == 'P'):02}{time[2]}"
+
+
+def _kind(cells: list[str], counts: NDArray[Any], gaps: NDArray[Any]) -> str:
+    filled = [cell for cell, gap in zip(cells, gaps, strict=True) if not gap]
+    if 2 * sum(_DATE.fullmatch(cell) is not None for cell in filled) > len(filled):
+        return "date"
+    truth = "true", "false"
+    words = np.array([not is_number(c) and c.lower() not in truth for c in _plain(filled)], bool)
+    few = len(filled) <= _FEW and words.any() and counts[~gaps][words].min() > 1  # 1, 2, 3+
+    codes = words.sum() > max(_FEW, len(filled) / 10)  # such as postcodes, of which some are digits
+    return "category" if few or codes or 2 * words.sum() > len(filled) else "number"
+
+
+def _plain(cells: list[str], points: bool = False) -> list[str]:
+    """Without thousands separators and the column's one unit, as in $5. (5) and 5- become -5."""
+    found = [_AMOUNT.fullmatch(cell) for cell in cells]
+    if len({m["before"] + (m["after"] or "").strip() for m in found if m} - {""}) > 1:
+        return cells
+    points = points or has_decimal(".", cells) or any(map(_WITH_THOUSANDS.search, cells))
+    points = points and not has_decimal(",", cells)
+
+    def number(amount: re.Match[str]) -> str:
+        text = amount["number"]
+        grouped = _GROUPED.fullmatch(text)
+        if grouped and (not TWO_WAYS.fullmatch(text) or (points and grouped[1] == ",")):
+            text = text.replace(grouped[1], "")
+        return ("-" if amount["minus"] else amount["sign"]) + text
+
+    return [number(m) if m else cell for m, cell in zip(found, cells, strict=True)]
+
+
+def _float32(table: Table, column: int, values: NDArray[Any], gaps: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32)
+    table.flag(column, ~np.isfinite(values) & ~gaps, f"is not a finite number; {_FIX}")
+    return values
+
+
+def _uselessness(table: Table, values: Any) -> str | None:
+    if not isinstance(values, table.pandas.Categorical):
+        return "empty" if np.isnan(values).all() else None
+    counts = np.bincount(values.codes)
+    if len(counts) == 1:
+        return "one value"
+    counts = counts[values.categories != ""]
+    hardly_repeats = counts.max() == 1 or len(counts) > max(_FEW, counts.sum() / 2)
+    return "free text or ids" if hardly_repeats else None

@@ -1,0 +1,181 @@
+"""A file of edges is read as it was meant, or the reader says what it cannot tell."""
+
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from gcn_ext import load_graph
+from gcn_ext._io.datasets import load_nodes
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "g.csv").write_text(text.replace(" / ", "\n"))
+        return load_graph(tmp_path / "g.csv", **options)
+
+    return load
+
+
+def edges(graph):
+    index = graph.edge_index.numpy()
+    columns = (index if graph.node_ids is None else graph.node_ids[index]).tolist()
+    weights = [] if graph.edge_weight is None else [graph.edge_weight.tolist()]
+    return sorted(zip(*columns, *weights, strict=True))
+
+
+PERIODS = "user,friend,start,end / 1,2,2019,2021 / 2,3,2020,2022"
+TRIANGLE = "0,1,1 / 1,0,1 / 1,1,0"
+TRIPLES = "ann,likes,bob / bob,knows,cy"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        (PERIODS, {"source": "user", "target": 1, "weight": False}, [(1, 2), (2, 3)]),
+        (TRIPLES, {"target": 2}, [("ann", "bob"), ("bob", "cy")]),
+        (TRIANGLE, {"source": 0, "target": np.int64(1)}, [(0, 1, 1), (1, 0, 1), (1, 1, 0)]),
+        ("s,p,o / a,likes,b", {"source": "o", "target": "s"}, [("b", "a")]),
+        ("source,target / 1,2", {"source": "target"}, [(2, 1)]),
+        ("tx_id,from_account,to_account / 900,1,2 / 901,2,3", {"weight": False}, [(1, 2), (2, 3)]),
+        ("tx_id,account_to,account_from,currency / 900,1,2,EUR", {}, [(2, 1)]),
+        ("hash,memo,from,to / h1,rent,0xa,0xb", {}, [("0xa", "0xb")]),
+        ("user,friend,start_date,end_date / 1,2,2019-01-01,2021-01-01", {}, [(1, 2)]),
+        ("day,u,v / 2020-01-01,1,2", {}, [(1, 2)]),
+        ("u,v,length / 1,2,50 / 2,3,70", {"weight": False}, [(1, 2), (2, 3)]),
+        ("userId,movieId,rating,timestamp / 1,2,4,964982703", {"weight": "rating"}, [(1, 2, 4)]),
+        (":START_ID,:END_ID,weight:double / a,b,2.5", {}, [("a", "b", 2.5)]),
+        ("~id,~from,~to,~label,cost:Float / e1,a,b,knows,2", {"weight": "cost"}, [("a", "b", 2)]),
+        (":START_ID(User),:END_ID(Film) / 1,1", {}, [("User:1", "Film:1")]),
+        ("% sym unweighted / 1 2", {}, [(1, 2), (2, 1)]),
+        ("% asym positive / 1 2 3", {}, [(1, 2, 3)]),
+        ("source|target / 1|2", {}, [(1, 2)]),
+        ("gi|1 gi|2 / gi|2 gi|3", {}, [("gi|1", "gi|2"), ("gi|2", "gi|3")]),
+        ("1 2 3 / 2 3 4 / 3 4 5", {}, [(1, 2, 3), (2, 3, 4), (3, 4, 5)]),
+    ],
+)
+def test_what_is_certain_or_chosen_is_read(load, text, options, expected):
+    assert edges(load(text, **options)) == expected
+
+
+def test_the_two_sides_of_a_konect_file_stay_apart(load):
+    graph = load("% bip unweighted / 1 1 / 1 2 / 2 1")
+    assert graph.num_nodes == 4
+    assert edges(graph) == [("left:1", "right:1"), ("left:1", "right:2"), ("left:2", "right:1")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PERIODS,
+        TRIPLES,
+        TRIANGLE,
+        "1,likes,2 / 2,knows,3",
+        "0,1,2,3,4 / 1,2,3,4,0",
+        "0,1,2,3 / 1,2,3,0",
+        "1,2,1,100 / 2,3,1,200 / 3,1,1,300 / 1,3,1,400",
+        "0,1,0,1 / 1,0,1,0 / 0,0,1,1",
+        ",x,y,z / a,0,1,1 / b,1,0,1",
+        "worker,boss,from,to / a,b,2019-01-01,2021-01-01 / b,c,2020-01-01,",
+        "user,friend,valid_from,valid_to / 1,2,2019,2021",
+        "tx_id,payer,payee / 900,1,2 / 901,2,3",
+        "900,1,2 / 901,2,3 / 902,3,1 / 903,1,3",
+        "id,parent,depth / 2,1,1 / 3,2,2",
+        "src_ip,src_port,dst_ip,dst_port / 10.0.0.1,80,10.0.0.2,90",
+    ],
+)
+@pytest.mark.parametrize("weight", [None, False])
+def test_other_possible_ends_are_asked_about(load, text, weight):
+    with pytest.raises(ValueError, match="source= and target="):
+        load(text, weight=weight)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "expected"),
+    [
+        ("source,target,cost / 0,1,2.5 / 1,2,0.5", "'cost'.*weight=", [(0, 1), (1, 2)]),
+        ("1 2 1082040961", "timestamps.*weight=False", [(1, 2, 1082040961)]),
+        ("source,target / ann,NULL", "NULL may stand for a gap", [("ann", "NULL")]),
+        (",a,b / a,0,2 / b,0,0", "rows are the targets.*source='rows'", [("b", "a", 2)]),
+    ],
+)
+def test_doubts_are_warned_of(load, text, message, expected):
+    with pytest.warns(UserWarning, match=message) as caught:
+        assert edges(load(text)) == expected
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"a": 1, / "b": 2}', "JSON"),
+        ("[[0, 1], / [1, 2]]", "JSON"),
+        ('Creator "me" / graph / [ / node [ id 1 ] / ]', "GML.*CSV.*Matrix Market"),
+        ('<?xml version="1.0"?> / <graphml>', "GraphML"),
+        ("digraph G { / a -> b / }", "DOT"),
+        ("*Vertices 2 / 1 a", "Pajek"),
+        ("c roads / p sp 2 1 / a 1 2 5", "DIMACS"),
+        ("tx_id,source,target / 1,1,2 / Total,1,2", "line 3 looks like a row of sums"),
+        (",a,b / a,0,x / b,1,2", "line 2, column 'b': 'x'"),
+    ],
+)
+def test_what_is_no_list_of_edges_is_named(load, text, message):
+    with pytest.raises(ValueError, match=message):
+        load(text)
+
+
+def test_a_workbook_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "g.xlsx", "w") as book:
+        book.writestr("[Content_Types].xml", "")
+    with pytest.raises(ValueError, match="save the sheet as CSV"):
+        load_graph(tmp_path / "g.xlsx")
+
+
+def test_an_adjacency_matrix(load):
+    graph = load("0,1,1,0 / 1,0,0,1 / 1,0,0,1 / 0,1,1,0")
+    assert (graph.num_nodes, graph.num_edges, graph._from_matrix) == (4, 8, True)
+    assert load(TRIANGLE, source="rows").num_edges == 6
+
+
+@settings(max_examples=40)
+@example(size=105, names="both", separator=",", source="rows")  # more than the rows sampled
+@given(
+    size=st.integers(4, 12),
+    names=st.sampled_from(["none", "above", "both", "numbers", "reordered", "blanks"]),
+    separator=st.sampled_from(",;\t"),
+    source=st.sampled_from(["rows", "columns"]),
+)
+def test_matrices_as_pandas_saves_them(tmp_path_factory, size, names, separator, source):
+    matrix = np.random.default_rng(size).integers(4, size=(size, size)) / 4 * (1 - np.eye(size))
+    ids = [str(700 + i) if names == "numbers" else f"place {i}" for i in range(size)]
+    frame, text = pd.DataFrame(matrix, ids, ids), io.StringIO()
+    frame = {"reordered": frame[ids[::-1]], "blanks": frame.replace(0, np.nan)}.get(names, frame)
+    frame.to_csv(text, sep=separator, header=names != "none", index=names not in ("none", "above"))
+    path = tmp_path_factory.getbasetemp() / "matrix.csv"
+    path.write_text(text.getvalue())
+    graph, ids = load_graph(path, source=source), range(size) if names == "none" else ids
+    matrix = matrix if source == "rows" else matrix.T
+    expected = [(ids[i], ids[j], matrix[i, j]) for i, j in zip(*matrix.nonzero(), strict=True)]
+    assert (graph.num_nodes, edges(graph)) == (size, sorted(expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("tx_id,payer,note,payee\n7,b,rent,c\n8,c,food,a\n", [[1, 2], [2, 0]]),
+        ("who,whom,type\nb,c,a\nc,a,b\n", [[1, 2], [2, 0]]),
+        (",c,b\nc,0,1\nb,1,0\n", [[1, 2], [2, 1]]),
+        ("0,.5,0\n.5,0,0\n0,0,0\n", [[1, 0], [0, 1]]),
+    ],
+)
+def test_edges_beside_a_table(tmp_path, text, expected):
+    (tmp_path / "n.csv").write_text("customer_id,name\na,1\nb,2\nc,3\n")
+    (tmp_path / "e.csv").write_text(text)
+    assert load_nodes(tmp_path / "n.csv", tmp_path / "e.csv").edge_index.tolist() == expected
