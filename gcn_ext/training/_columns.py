@@ -15,7 +15,7 @@ from ._encoding import Column
 
 _GAPS = {cell.casefold() for cell in MISSING} | {"none", "nat", "<na>", "-", "."}
 _FEW = 10  # so few different values lose nothing as categories
-_CODE_NAME = re.compile(r"^id$|zip|post(al)?.?code", re.IGNORECASE)
+_CODE_NAME = re.compile(r"^id$|(?<![a-z])(zip(.?code)?|post(al)?.?code)$", re.IGNORECASE)
 _AMOUNT = re.compile(
     r"(?P<bracket>\()?(?P<sign>[-+−]?)(?P<before>[$€£¥]?) ?(?P<number>[-−]?\d[\d.,' ]*?)"
     r"(?P<after> ?[%$€£¥]| [A-Za-z]{1,3})?(?P<minus>(?(bracket)\)|-?))"
@@ -135,7 +135,9 @@ def _kind(cells: list[str], counts: NDArray[Any], gaps: NDArray[Any]) -> str:
 def _plain(cells: list[str], points: bool = False) -> list[str]:
     """Without thousands separators and the column's one unit, as in $5. (5) and 5- become -5."""
     found = [_AMOUNT.fullmatch(cell) for cell in cells]
-    if len({m["before"] + (m["after"] or "").strip() for m in found if m} - {""}) > 1:
+    units = {m["before"] + (m["after"] or "").strip() for m in found if m and m["number"] != "0"}
+    # A bare number among dollars is in dollars, but 0.5 among percentages may be 50%.
+    if len(units - {""} if units & {*"$€£¥"} else units) > 1:
         return cells
     points = points or has_decimal(".", cells) or any(map(_WITH_THOUSANDS.search, cells))
     points = points and not has_decimal(",", cells)

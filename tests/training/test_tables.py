@@ -39,6 +39,14 @@ def test_spellings_of_numbers(tmp_path, cells):
     np.testing.assert_array_equal(read(tmp_path, cells), [1234.5, np.nan, -12, 2000])
 
 
+@pytest.mark.parametrize(
+    "cells", [["0.5", "0.2", "50%"], ["5", "7", "3 k"], ["1", "$2", "3", "€4"]]
+)
+def test_mixed_units_are_refused(tmp_path, cells):
+    with pytest.raises(ValueError, match="is not a finite number"):
+        read(tmp_path, cells)
+
+
 @given(
     st.lists(st.integers(0, 15_000_000), min_size=1, max_size=5),
     st.sampled_from(
