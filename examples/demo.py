@@ -18,7 +18,12 @@ training.fit(model, club.x, club.graph, club.y, leaders)
 right = round(32 * training.accuracy(model, club.x, club.graph, club.y, members))
 print(f"Karate club: from its two leaders' labels, the GCN places {right} of 32 other members.\n")
 
-graph = bench.generate("power-law", nodes=50_000)
+graph = bench.generate("power-law", nodes=20_000)
 print(f"Racing on a power-law graph of {graph.num_nodes:,} nodes and {graph.num_edges:,} edges.\n")
 cases, peers = ["forward", "backward"], ["torch.sparse"]
-bench.run({"power-law": graph}, cases=cases, widths=[16, 64], peers=peers, device=device).show()
+results = bench.run(
+    {"power-law": graph}, cases=cases, widths=[16, 64], peers=peers, device=device, seconds=0.1
+)
+for (case, peer), summary in results.summary().items():
+    print(f"{case:9} {peer}  {summary.mean:.1f}× our time")
+print('\nRun "gcn-ext bench" for more peers, or "gcn-ext bench FILE" for your own graph.')

@@ -13,19 +13,40 @@ from .data import add_edge_arguments, edge_options
 from .progress import interruptible, progress_bar
 from .reading import describe_graph
 
+_DETAILS = "widths", "threads", "peers", "seconds"
+_BRIEF = {
+    "cases": _tables.BRIEF_CASES,
+    "widths": [64],
+    "peers": [
+        "torch.sparse",
+        "torch.sparse, cached transpose",
+        "embedding_bag",
+        "PyG",
+        "PyG, fastest",
+    ],
+    "compiled": False,
+    "seconds": 0.05,
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    kinds, cases = ", ".join(_graphs.KINDS), ", ".join(_suite.CASES)
-    add("graphs", nargs="*", metavar="GRAPH", help=f"a file, or one of {kinds} (default: those)")
-    add("--cases", type=_words, metavar="A,B", help=f"any of {cases} (default: up to build)")
+    kinds, cases = ", ".join(_graphs.NAMED), ", ".join(_suite.CASES)
+    add(
+        "graphs",
+        nargs="*",
+        metavar="GRAPH",
+        help=f"a file, or one of {kinds} (default: power-law; with --full, three)",
+    )
+    add("--cases", type=_words, metavar="A,B", help=f"any of {cases} (with --full: up to build)")
     add("--widths", type=_integers, metavar="7,64", help="default: each case's own")
     add("--dtype", default="float32", choices=["float32", "float64", "float16", "bfloat16"])
     add("--device", default="cpu", help="cpu, cuda or cuda:N")
     add("--threads", type=_integers, metavar="1,2", help="several show how the kernels scale")
     add("--isa", choices=_C.cpu.supported_isas(), help="for our kernels; peers keep their best")
     add("--peer", action="append", dest="peers", metavar="NAME", help="race only these; repeatable")
-    add("--seconds", type=float, default=0.2, help="for each contender in each race (default: 0.2)")
+    add("--seconds", type=float, help="for each contender in each race (default: 0.2)")
+    add("--full", action="store_true", help="every usual case and peer, with the whole tables")
     add("--json", metavar="FILE", help="save the results")
     add("--plot", metavar="FILE", help="draw the results, as .png, .svg or .pdf")
     add_edge_arguments(parser.add_argument_group("reading").add_argument)
@@ -43,11 +64,16 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--scaling makes its own graphs; it takes no GRAPH, --cases or --widths")
     check_outputs([arguments.json], arguments.plot, inputs=arguments.graphs)
 
-    options = {
-        key: getattr(arguments, key) for key in ("device", "threads", "isa", "peers", "seconds")
-    }
+    options = {key: getattr(arguments, key) for key in ("device", "isa", "cases", *_DETAILS)}
+    options = {key: value for key, value in options.items() if value is not None}
+    wants_more = arguments.full or arguments.json or arguments.plot or arguments.scaling
+    is_brief = not wants_more and options.keys().isdisjoint(["cases", *_DETAILS])
     options["dtype"] = getattr(torch, arguments.dtype)
-    sources = () if arguments.scaling else arguments.graphs or _graphs.KINDS
+    sources = (
+        ()
+        if arguments.scaling
+        else arguments.graphs or (["power-law"] if is_brief else _graphs.KINDS)
+    )
     with interruptible(arguments.graphs):
         opened = [_opened(source, arguments) for source in sources]
     graphs: Any = (opened.pop(0) for _ in sources)  # so that each is freed after its races
@@ -55,8 +81,9 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.scaling:
             results = bench.scaling(**options)
         else:
-            cases = arguments.cases or _suite.DEFAULT_CASES
-            results = bench.run(graphs, cases=cases, widths=arguments.widths, **options)
+            results = bench.run(graphs, **(_BRIEF | options if is_brief else options))
+    if is_brief:
+        return _tables.show_brief(results)
     if arguments.json:
         results.save(arguments.json)
     results.show()

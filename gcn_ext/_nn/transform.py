@@ -44,7 +44,7 @@ def add_transformed(total: Tensor, module: nn.Module, x: Features) -> Tensor:
     """total + module(x), in one pass where that is possible."""
     initialise(module, x)
     if is_bare(module) and module.bias is None and isinstance(x, Tensor) and total.dim() == 2:
-        return linear(x, module.weight, total)  # type: ignore[arg-type]
+        return linear(x, module.weight, total)
     return total + transform(module, x)
 
 

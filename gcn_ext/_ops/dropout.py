@@ -22,9 +22,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     if not training or p == 0:
         return x
     if x.dtype not in FLOATS or x.layout != torch.strided:
-        raise TypeError(
-            f"x is {x.dtype}, {x.layout}; it must be dense, in float16, bfloat16, float32 or float64"
-        )
+        raise TypeError(f"x is {x.dtype}, {x.layout}; it must be dense floats of 16, 32 or 64 bits")
     if not x.is_cpu:
         return torch.nn.functional.dropout(x, p)
     # All the randomness is this one draw, so whatever saves or restores torch's generator works.

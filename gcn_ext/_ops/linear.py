@@ -58,7 +58,8 @@ class _Linear(Op[None, Tensor]):
     schema = "linear(Tensor x, Tensor weight, Tensor? bias, bool relu, bool by_row) -> Tensor"
 
     def run(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
-        return _C.cpu.linear(*tensors, options[0])
+        x, weight, bias = tensors
+        return _C.cpu.linear(x, weight, bias, options[0])
 
     def fake(self, edges: None, tensors: Tensors, options: Options) -> Tensor:
         x, weight, _ = tensors

@@ -116,7 +116,7 @@ class WholeRows:
             of_row.unsqueeze(1),
             self._ones(of_row) if of_column is None else of_column.unsqueeze(1),
         )
-        return OPS["sddmm"].apply(self.edges, pair[::-1] if self.reverse else pair, (0,))
+        return OPS["sddmm"].apply(self.edges, pair[::-1] if self.reverse else pair)
 
     def connected(self, degree: Tensor) -> Tensor:
         if self.must_check:

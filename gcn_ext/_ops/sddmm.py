@@ -13,11 +13,11 @@ from .spmm import aggregate
 
 def edge_dots(edges: Edges, a: Tensor, b: Tensor) -> Tensor:
     """In the type of sums."""
-    return _SDDMM.apply(edges, (a, b), (0,))
+    return _SDDMM.apply(edges, (a, b))
 
 
 class _Sddmm(Op[Edges, Tensor]):
-    schema = f"sddmm({GRAPH}, Tensor a, Tensor b, int heads=0) -> Tensor"
+    schema = f"sddmm({GRAPH}, Tensor a, Tensor b) -> Tensor"
 
     def run(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor:
         topology = topology_of(edges)

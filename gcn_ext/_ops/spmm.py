@@ -102,7 +102,7 @@ class _Aggregate(Op[Edges, Tensor]):
         d_weight = d_x = d_diagonal = d_bias = None
         if needs[0]:
             d_weight = OPS["sddmm"].apply(
-                edges, (x, grad) if options[-1] != transposed else (grad, x), (0,)
+                edges, (x, grad) if options[-1] != transposed else (grad, x)
             )
         if needs[1]:
             d_x = self.apply(

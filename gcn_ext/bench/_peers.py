@@ -113,7 +113,7 @@ def pyg() -> Any:
 
 
 def compiled(module: torch.nn.Module) -> Any:
-    """For these shapes alone. Dynamo would otherwise go dynamic, or give up, after earlier races."""
+    """For these shapes alone. After earlier races, dynamo would go dynamic or give up."""
     torch.compiler.reset()
     return torch.compile(module, dynamic=False)
 

@@ -70,7 +70,7 @@ class Race:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                held = held_memory(enter, device)
+                held = held_memory(enter, device) + peak_memory(steps[0], device)
         except Unavailable as reason:
             return replace(record, status=reason.args[0], note=reason.args[1]), None
         except Exception as failure:  # a peer may fail in any way, and the race goes on
@@ -93,13 +93,7 @@ class Race:
             t._replace(seconds=t.seconds / self.calls) for t in time_in_turn(steps, device, seconds)
         )
         return [
-            replace(
-                record,
-                **next(timings)._asdict(),
-                peak_bytes=(record.peak_bytes or 0) + peak_memory(step, device),
-            )
-            if step
-            else record
+            replace(record, **next(timings)._asdict()) if step else record
             for record, step in admitted
         ]
 

@@ -41,7 +41,7 @@ def show_brief(results: Records) -> None:
             dict.fromkeys(peer for race in found.values() for peer in race if peer != OURS)
         )
         rows = [
-            [cell.graph[:20], str(cell.width), *_ratios(race, peers)]
+            [cell.graph[:16], str(cell.width), *_ratios(race, peers)]
             for cell, race in found.items()
         ]
         names = ["graph", "width", "our time", *(peer.replace(", ", ",\n") for peer in peers)]

@@ -49,7 +49,7 @@ def derived_class(stock: type, mixins: tuple[type[Mixin], ...]) -> Any:
 
 def new_derived(stock: type, mixins: tuple[type[Mixin], ...]) -> Any:
     """Pickles name this function and the mixins."""
-    return object.__new__(derived_class(stock, mixins))
+    return object.__new__(derived_class(stock, mixins))  # type: ignore[arg-type]
 
 
 def class_of(module: nn.Module) -> tuple[Any, tuple[type[Mixin], ...]]:
@@ -59,7 +59,7 @@ def class_of(module: nn.Module) -> tuple[Any, tuple[type[Mixin], ...]]:
 
 
 def set_class(module: nn.Module, stock: type, mixins: tuple[type[Mixin], ...]) -> None:
-    new = derived_class(stock, mixins)
+    new = derived_class(stock, mixins)  # type: ignore[arg-type]
     if parametrize.is_parametrized(module):  # torch's class must stay on top, to be taken off later
         new = type(type(module).__name__, (new,), dict(vars(type(module))))
     module.__class__ = new

@@ -1,13 +1,15 @@
 """Results, their JSON form, and gcn-ext bench."""
 
 import json
+import re
 import sys
 from dataclasses import replace
 
 import pytest
 
+from gcn_ext._cli import bench as command
 from gcn_ext._cli import main
-from gcn_ext.bench import Measurement, Results
+from gcn_ext.bench import Measurement, Results, _suite, _tables
 
 
 def results(*times):
@@ -77,3 +79,22 @@ def test_without_the_extra_the_command_says_what_to_install(monkeypatch, capsys)
     assert '".[cli]"' in capsys.readouterr().err
     assert main(["info"]) == 0
     assert "instruction set:" in capsys.readouterr().out
+
+
+def test_without_flags_the_command_is_brief_and_says_who_won(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(_suite, "bandwidth", lambda device: 1e10)
+    monkeypatch.setitem(command._BRIEF, "seconds", 1e-4)
+    (path := tmp_path / f"{'long' * 20}.txt").write_text("0 1\n1 2\n2 0\n")
+    assert main(["bench", str(path)]) == 0
+    output = capsys.readouterr().out
+    assert max(map(len, output.splitlines())) <= 100
+    assert len(re.findall(r"(we win|wins); we have", output)) == 4
+
+
+def test_the_closing_lines_name_the_winner_and_each_loss(capsys):
+    _tables.show_brief(RACES)
+    *_, winner, losses, _ = capsys.readouterr().out.splitlines()
+    assert winner == "Aggregate: we win; we have 2.0× the speed of p."
+    assert losses == "We lost: forward to p on [b]$g$, width 7 (0.50×)."
+    _tables.show_brief(results((7, "gcn_ext", 2), (7, "p", 1)))
+    assert "Aggregate: p wins" in capsys.readouterr().out
