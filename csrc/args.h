@@ -68,6 +68,105 @@ struct SddmmArgs {
   void* out;  // [edges], in the type of sums
 };
 
+// In the rest, a row of features is `heads` equal parts, and per-edge buffers follow the edges.
+
+enum class Reduce : int { kSum, kMax, kMin };
+
+// Edge e from j to i carries weight[e, head] * x[j] or, with edge features,
+// weight[e, head] * relu(x[j] + edge[e]).
+struct Messages {
+  Dtype dtype;
+  int32_t heads;
+  int64_t width;
+  Reduce reduce;
+  const void* weight;  // [edges, heads] or null
+  Rows x;              // [sources, width]
+  Rows edge;           // [edges, width] or null
+};
+
+// Reduces the messages of each row, and gives 0 for a row without any.
+struct ReduceArgs : Messages {
+  Csr csr;
+  void* out;  // [rows, width], contiguous
+  // For max and min, [rows, width] in the type of sums: how many messages share each output's
+  // gradient or, if `first_wins`, the first edge that reached it (-1 in an empty row).
+  void* ties;
+  bool first_wins;
+};
+
+// For max and min, `grad` reaches only the messages that equal `result`.
+struct MessageGradient : Messages {
+  Rows grad, result;  // [targets, width]
+};
+
+// The rows of `csr` are sources.
+struct ReduceBackwardArgs : MessageGradient {
+  Csr csr;
+  void* d_x;     // [sources, width], contiguous
+  void* d_edge;  // [edges, width], contiguous, or null
+};
+
+// The gradient of the weights. For plain sums, that is <grad[i], x[j]> for each edge and head.
+struct HeadDotsArgs : MessageGradient {
+  int64_t edges;
+  const int32_t *source, *target;  // [edges]
+  void* out;                       // [edges, heads], in the type of sums
+};
+
+// A softmax over each row, for each of `width` heads. All buffers are in the type of sums.
+struct SoftmaxArgs {
+  Dtype dtype;
+  int64_t width;
+  Csr csr;
+  const void* scores;  // [edges, width]
+  void* statistics;    // [rows, 2, width] of working space
+  void* out;           // [edges, width]
+};
+
+enum class Score : int {
+  kGat,    // leaky_relu(source[j] + edge[e] + target[i]), with one number for each head
+  kGatV2,  // <att, leaky_relu(source[j] + edge[e] + target[i])>
+  kDot,    // <target[i], source[j] + edge[e]> / sqrt(channels); edge[e] is added to the value too
+};
+
+// out[i] = sum_j softmax(score)[i, j] * dropout[i, j] * value[j], for each head. Under kGat,
+// target, source and edge are `heads` wide and in the type of sums, and so are their gradients.
+struct Attention {
+  Dtype dtype;
+  int32_t heads;
+  int64_t width;
+  Score score;
+  double slope;
+  Csr csr;
+  // Unless it is -1, the graph's self loops are skipped, and each node i below `loops` gets one
+  // that is edge number entries + i. Per-edge buffers are that much longer.
+  int32_t loops;
+  Rows target, source, value, edge;  // the last may be null
+  const void* att;                   // [width] in the type of sums, for kGatV2
+  const bool* keep;                  // [edges, heads] or null
+  double keep_scale;
+  // [targets, 2, heads] in the type of sums: the largest score, and 1 / sum exp(score - largest).
+  // Their logarithm would lose the precision of large scores. The forward pass writes them.
+  void* statistics;
+};
+
+struct AttentionArgs : Attention {
+  void* out;     // [targets, width], contiguous
+  void* scores;  // [edges, heads] in the type of sums, or null
+};
+
+// Runs over the targets and then, with `by_source` and the transposed CSR, over the sources. Both
+// passes work the weights out again. Outputs are contiguous.
+struct AttentionBackwardArgs : Attention {
+  bool by_source;
+  Rows grad, out;        // [targets, width]
+  const void* d_scores;  // as scores, or null
+  void* delta;           // [targets, heads] in the type of sums: <grad, out>, from the first pass
+  void* d_own;           // of target, or of source
+  void* d_second;        // att's for each target in the type of sums (null unless kGatV2), or value's
+  void* d_edge;          // in the first pass, or null
+};
+
 // out = x / (1 - p), or 0 * x with chance p. Equal keys give equal masks.
 struct DropoutArgs {
   Dtype dtype;

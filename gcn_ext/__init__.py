@@ -6,23 +6,28 @@ from typing import Any
 from . import reference
 from ._graph.graph import Graph
 from ._io.graphs import load_graph
+from ._nn.gat_conv import GATConv
 from ._nn.gcn import GCN
 from ._nn.gcn_conv import GCNConv
 from ._nn.sage_conv import SAGEConv
 from ._ops.dropout import dropout
-from ._ops.functional import gcn_aggregate, sddmm, spmm
+from ._ops.functional import attention, edge_softmax, gcn_aggregate, relu_spmm, sddmm, spmm
 from ._version import __version__
 
 __all__ = [
+    "GATConv",
     "GCN",
     "GCNConv",
     "Graph",
     "SAGEConv",
     "__version__",
+    "attention",
     "dropout",
+    "edge_softmax",
     "gcn_aggregate",
     "load_graph",
     "reference",
+    "relu_spmm",
     "sddmm",
     "spmm",
 ]

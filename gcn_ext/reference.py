@@ -1,13 +1,14 @@
 """The same ops on dense matrices, in plain torch, to check the kernels against.
 
-It shares no code with them, and takes O(N²) memory. `a[i, j]` is the weight of the edge from
+It shares no code with them, and takes O(N²) memory or, where each edge has its own message,
+O(N × E). `a[i, j]` is the weight of the edge from
 source `j` to target `i`. Every function is differentiable by torch's own autograd.
 """
 
 import torch
 from torch import Tensor
 
-__all__ = ["adjacency", "gcn_aggregate", "sddmm", "spmm"]
+__all__ = ["adjacency", "attention", "edge_softmax", "gcn_aggregate", "relu_spmm", "sddmm", "spmm"]
 
 
 def adjacency(
@@ -31,16 +32,33 @@ def spmm(
     edge_weight: Tensor | None = None,
     reduce: str = "sum",
     *,
+    heads: int | None = None,
     num_targets: int | None = None,
 ) -> Tensor:
-    """A @ x, or with each row divided by its number of edges. A is square by default."""
+    """See `gcn_ext.spmm`. A is square by default."""
     shape = (x.shape[-2], x.shape[-2] if num_targets is None else num_targets)
+    if heads is not None or reduce in ("max", "min"):
+        return _reduced(edge_index, x[..., edge_index[0].long(), :], edge_weight, reduce, shape[1])
     out = adjacency(edge_index, shape, edge_weight, x.dtype) @ x
     if reduce == "sum":
         return out
     if reduce == "mean":
         return out / adjacency(edge_index, shape, None, x.dtype).sum(1, keepdim=True).clamp(min=1)
-    raise ValueError(f"reduce is {reduce!r}; use 'sum' or 'mean'")
+    raise ValueError(f"reduce is {reduce!r}; use 'sum', 'mean', 'max' or 'min'")
+
+
+def relu_spmm(
+    edge_index: Tensor,
+    x: Tensor,
+    edge_attr: Tensor,
+    edge_weight: Tensor | None = None,
+    reduce: str = "sum",
+    *,
+    num_targets: int | None = None,
+) -> Tensor:
+    """See `gcn_ext.relu_spmm`."""
+    messages = (x[edge_index[0].long()] + edge_attr).relu()
+    return _reduced(edge_index, messages, edge_weight, reduce, len(x) if num_targets is None else num_targets)
 
 
 def gcn_aggregate(
@@ -87,9 +105,76 @@ def gcn_aggregate(
     return out.relu() if activation else out
 
 
-def sddmm(edge_index: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """<a[target], b[source]> for every edge."""
+def sddmm(edge_index: Tensor, a: Tensor, b: Tensor, *, heads: int | None = None) -> Tensor:
+    """<a[target], b[source]> for every edge, or for every edge and head."""
+    if heads is not None:
+        parts = zip(a.tensor_split(heads, 1), b.tensor_split(heads, 1), strict=True)
+        return torch.stack([sddmm(edge_index, *pair) for pair in parts], 1)
     return (a @ b.mT)[..., edge_index[1].long(), edge_index[0].long()]
+
+
+def edge_softmax(edge_index: Tensor, scores: Tensor, num_nodes: int | tuple[int, int]) -> Tensor:
+    """See `gcn_ext.edge_softmax`."""
+    ends = _ends_in(edge_index, num_nodes if isinstance(num_nodes, int) else num_nodes[1])
+    ends = ends[ends.any(1)]
+    ends = ends if scores.dim() == 1 else ends.unsqueeze(2)
+    return scores.where(ends, -torch.inf).softmax(1).sum(0)
+
+
+def attention(
+    edge_index: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    heads: int = 1,
+    *,
+    score: str = "dot",
+    edge_attr: Tensor | None = None,
+    att: Tensor | None = None,
+    negative_slope: float = 0.2,
+    return_weights: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """See `gcn_ext.attention`. It has no dropout."""
+    source, target = edge_index.long()
+    q, k, v = query[target], key[source], value[source]
+    if edge_attr is not None:
+        k, v = k + edge_attr, v + edge_attr if score == "dot" else v
+    if score == "dot":
+        terms = q * k / (value.shape[1] // heads) ** 0.5
+    elif score == ("gat" if att is None else "gatv2"):
+        terms = torch.nn.functional.leaky_relu(q + k, negative_slope)
+        terms = terms if att is None else terms * att.flatten()
+    else:
+        raise ValueError(f"score is {score!r}; use 'dot', 'gat', or 'gatv2' with att")
+    weights = edge_softmax(edge_index, terms.unflatten(1, (heads, -1)).sum(2), len(query))
+    out = _reduced(edge_index, v, weights, "sum", len(query))
+    return (out, weights) if return_weights else out
+
+
+def _ends_in(edge_index: Tensor, targets: int) -> Tensor:
+    """[targets, E], true where the edge ends in the target."""
+    return torch.arange(targets, device=edge_index.device).unsqueeze(1) == edge_index[1]
+
+
+def _reduced(edge_index: Tensor, messages: Tensor, weight: Tensor | None, reduce: str, targets: int) -> Tensor:
+    """`messages` are [..., E, features], and `weight` [E] or [E, heads]."""
+    if weight is not None:
+        weight = weight.unsqueeze(1) if weight.dim() == 1 else weight
+        messages = messages * weight.repeat_interleave(messages.shape[-1] // weight.shape[1], 1).to(messages.dtype)
+    ends = _ends_in(edge_index, targets)
+    if reduce in ("sum", "mean"):
+        matrix = ends.to(messages.dtype)
+        return (matrix / matrix.sum(1, True).clamp(min=1) if reduce == "mean" else matrix) @ messages
+    if reduce not in ("max", "min"):
+        raise ValueError(f"reduce is {reduce!r}; use 'sum', 'mean', 'max' or 'min'")
+    rows = []
+    for own in ends:
+        mine = messages[..., own, :] * (1 if reduce == "max" else -1)
+        # In PyG, an extreme of exactly 0 also shares its gradient with the 0 that it starts from.
+        start = mine.new_zeros((*mine.shape[:-2], 1, mine.shape[-1]))
+        start = start.masked_fill(mine.amax(-2, True) != 0, -torch.inf) if own.any() else start
+        rows.append(torch.cat([mine, start], -2).amax(-2) * (1 if reduce == "max" else -1))
+    return torch.stack(rows, -2) if rows else messages[..., :0, :]
 
 
 def _power(degree: Tensor, exponent: float) -> Tensor:

@@ -191,7 +191,7 @@ def test_freed_storage(edges, x):
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
-        (lambda e, x: spmm(e, x, reduce="max"), ValueError, "reduce is 'max'"),
+        (lambda e, x: spmm(e, x, reduce="mul"), ValueError, "reduce is 'mul'"),
         (lambda e, x: gcn_aggregate(e, x, activation="elu"), ValueError, "activation is 'elu'"),
         (
             lambda e, x: gcn_aggregate(e, x, normalization="sym"),

@@ -9,6 +9,12 @@ namespace gcn::cpu {
 // everything else.
 void spmm(const SpmmArgs& args, const int32_t* row_id, int threads);
 void run(const SddmmArgs& args, int threads);
+void run(const ReduceArgs& args, int threads);
+void run(const ReduceBackwardArgs& args, int threads);
+void run(const HeadDotsArgs& args, int threads);
+void run(const SoftmaxArgs& args, int threads);
+void run(const AttentionArgs& args, int threads);
+void run(const AttentionBackwardArgs& args, int threads);
 void run(const DropoutArgs& args, int threads);
 
 // out = relu?(x @ weight + bias), in float32 or float64.

@@ -31,6 +31,26 @@ struct Block {
   void* out;  // [rows, width], contiguous
 };
 
+// Rows or edges [first, last), for a kernel with heads, and working space.
+struct Share {
+  int64_t first, last;
+  void* space;  // space_bytes(width), aligned to a line
+};
+
+// The edges that such a kernel takes at a time, so that copies of their rows stay in L1.
+constexpr int kMaxChunk = 64;
+constexpr int chunk_for(int64_t width) {
+  return width <= 32 ? kMaxChunk : width >= 512 ? 4 : static_cast<int>(2048 / width);
+}
+
+// Each array is at most four times as wide as the features, once it is padded.
+constexpr int64_t space_bytes(int64_t width) {
+  return (16 * chunk_for(width) + 64) * (width + 16) * 8;
+}
+
+template <class Args>
+using ShareKernel = void (*)(const Args&, const Share&);
+
 // Single-threaded kernels over a range of the work.
 struct Kernels {
   const char* name;
@@ -38,6 +58,12 @@ struct Kernels {
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
   void (*multiply)(const Block&);
   void (*dropout)(const DropoutArgs&, int64_t first_block, int64_t last_block);
+  ShareKernel<ReduceArgs> reduce;
+  ShareKernel<ReduceBackwardArgs> reduce_backward;
+  ShareKernel<HeadDotsArgs> head_dots;
+  ShareKernel<SoftmaxArgs> softmax;
+  ShareKernel<AttentionArgs> attention;
+  ShareKernel<AttentionBackwardArgs> attention_backward;
 };
 
 extern const Kernels kPortable, kAvx2, kAvx512;

@@ -1,10 +1,13 @@
 // Every kernel, for a CPU with kRegisters vectors of kBytes.
 #pragma once
 
+#include "attention_kernel.h"
 #include "dropout_kernel.h"
 #include "isa.h"
 #include "linear_kernel.h"
+#include "messages_kernel.h"
 #include "sddmm_kernel.h"
+#include "softmax_kernel.h"
 #include "spmm_kernel.h"
 
 namespace gcn::cpu {
@@ -13,7 +16,7 @@ namespace {
 template <int kBytes, int kRegisters>
 constexpr Kernels make_kernels(const char* name) {
   return {name, spmm_rows<kBytes, (kRegisters > 16 ? 16 : 12)>, sddmm_edges<kBytes>,
-          multiply_block<kBytes, kRegisters>, dropout_blocks<kBytes>};
+          multiply_block<kBytes, kRegisters>, dropout_blocks<kBytes>, run_typed<MessageKernel, kBytes>, run_typed<MessageKernel, kBytes>, run_typed<MessageKernel, kBytes>, run_typed<SoftmaxKernel, kBytes>, run_typed<AttentionKernel, kBytes>, run_typed<AttentionKernel, kBytes>};
 }
 
 }  // namespace

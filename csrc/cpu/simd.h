@@ -17,9 +17,22 @@ constexpr T lesser(T a, T b) {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+constexpr int kLine = 64;
+
+// The address may lie past its buffer, which a prefetch allows and pointer arithmetic does not.
+template <int kLines, bool kWrite = false, int kLocality = 3>
+GCN_INLINE void prefetch(const void* base, int64_t bytes) {
+  GCN_UNROLL
+  for (int line = 0; line < kLines; ++line) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + bytes + line * kLine;
+    __builtin_prefetch(reinterpret_cast<const void*>(address), kWrite, kLocality);
+  }
+}
+
 template <class T, int kLanes>
 struct Simd {
   using Vec = Vector<T, kLanes>;
+  static constexpr int kSize = kLanes;
 
   static GCN_INLINE Vec load(const T* from) {
     Vec v;
@@ -75,6 +88,7 @@ struct Simd {
 template <class T>
 struct Simd<T, 1> {
   using Vec = T;
+  static constexpr int kSize = 1;
   static GCN_INLINE T load(const T* from) { return *from; }
   static GCN_INLINE void store(T* to, T v) { *to = v; }
   template <class Format>
@@ -90,6 +104,55 @@ struct Simd<T, 1> {
   static GCN_INLINE T sum(T v) { return v; }
   static GCN_INLINE T fma(T a, T b, T c) { return a * b + c; }
 };
+
+// Calls body(Simd<T, n>{}, offset) to cover [0, count), on ever shorter vectors.
+template <class T, int kLanes, class Body>
+GCN_INLINE void for_lanes(int64_t count, const Body& body, int64_t offset = 0) {
+  for (; offset + kLanes <= count; offset += kLanes) body(Simd<T, kLanes>{}, offset);
+  if constexpr (kLanes > 1) {
+    if (offset < count) for_lanes<T, (kLanes > 4 ? kLanes / 2 : 1)>(count, body, offset);
+  }
+}
+
+// Lane i of the result is lane place(i) of a, followed by b.
+template <class Vec, class Place>
+GCN_INLINE Vec shuffle(Vec a, Vec b, const Place& place) {
+  constexpr int kLanes = sizeof(Vec) / sizeof(a[0]);
+#ifdef __clang__
+  Vec out;
+  GCN_UNROLL
+  for (int i = 0; i < kLanes; ++i) out[i] = place(i) < kLanes ? a[place(i)] : b[place(i) - kLanes];
+  return out;
+#else
+  decltype(a < b) places = {};
+  GCN_UNROLL
+  for (int i = 0; i < kLanes; ++i) places[i] = place(i);
+  return __builtin_shuffle(a, b, places);
+#endif
+}
+
+// exp(x) for x <= 0, to about an ulp. NaN passes through, and results near the subnormals, which
+// are slow to compute with, become 0.
+template <class T, int kLanes>
+GCN_INLINE Vector<T, kLanes> exp_of_negative(Vector<T, kLanes> x) {
+  using S = Simd<T, kLanes>;
+  using Ints = decltype(x < x);
+  constexpr bool kSingle = sizeof(T) == 4;
+  // Adding this leaves x / ln 2, rounded and with the exponent's bias, in the lowest bits.
+  constexpr T kRound = kSingle ? 0x1.8p23 + 127 : 0x1.8p52 + 1023;
+  const auto shifted = S::fma(x, S::splat(1.4426950408889634), S::splat(kRound));
+  const auto n = shifted - kRound;
+  // ln 2 in two parts, the first of which has few enough bits for an exact product.
+  constexpr T kHigh = kSingle ? 0.693359375 : 6.93147180369123816490e-01;
+  constexpr T kLow = kSingle ? -2.12194440e-4 : 1.90821492927058770002e-10;
+  const auto r = S::fma(n, S::splat(-kLow), S::fma(n, S::splat(-kHigh), x));
+  T factor = kSingle ? 5040. : 6227020800.;  // 7! and 13!
+  auto sum = S::splat(1 / factor);
+  GCN_UNROLL
+  for (int power = kSingle ? 7 : 13; power > 0; --power) sum = S::fma(sum, r, S::splat(1 / (factor /= power)));
+  const auto scale = bits_as<typename S::Vec>(bits_as<Ints>(shifted) << (kSingle ? 23 : 52));
+  return x < static_cast<T>(kSingle ? -80 : -700) ? typename S::Vec{} : sum * scale;
+}
 
 }  // namespace
 }  // namespace gcn::cpu

@@ -13,7 +13,6 @@ namespace {
 
 // Longer rows are summed in segments, so that a hub's rounding error does not grow with its length.
 constexpr int32_t kSegment = 1024;
-constexpr int kLine = 64;
 
 // The values of any segment of a matrix that has none.
 template <class T>
@@ -26,16 +25,6 @@ struct Ones {
 
 template <class T>
 constexpr Ones<T> kOnes;
-
-// The address may lie past its buffer, which a prefetch allows and pointer arithmetic does not.
-template <int kLines, bool kWrite = false, int kLocality = 3>
-GCN_INLINE void prefetch(const void* base, int64_t bytes) {
-  GCN_UNROLL
-  for (int line = 0; line < kLines; ++line) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(base) + bytes + line * kLine;
-    __builtin_prefetch(reinterpret_cast<const void*>(address), kWrite, kLocality);
-  }
-}
 
 // With kFar, x is beyond L2, and each gather starts to load a later one.
 template <class Columns, bool kFar>

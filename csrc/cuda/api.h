@@ -46,6 +46,19 @@ int64_t scratch_width(const SpmmArgs& args, const Launch& launch);
 void run(const SpmmArgs& args, const Plan& plan, const Launch& launch, Queue queue);
 void run(const SddmmArgs& args, const Launch& launch, Queue queue);
 
+// These lay their lanes out by head, and take only `vector` and `by_length` from the Launch.
+int64_t scratch_width(const Messages& args, const Launch& launch);
+void run(const ReduceArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+void run(const ReduceBackwardArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+void run(const HeadDotsArgs& args, const Launch& launch, Queue queue);
+
+int64_t scratch_width(const SoftmaxArgs& args, const Launch& launch);
+void run(const SoftmaxArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+
+int64_t scratch_width(const Attention& args, const Launch& launch);
+void run(const AttentionArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+void run(const AttentionBackwardArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+
 struct LongRows {
   int32_t segments, hubs, slots;
 };

@@ -36,13 +36,6 @@ inline int lane_bits(const Launch& launch) {
   return bits;
 }
 
-template <class T, int kVector>
-void require_aligned(Rows rows, int64_t width) {
-  require(reinterpret_cast<uintptr_t>(rows.data) % (sizeof(T) * kVector) == 0 &&
-              rows.stride % kVector == 0 && width % kVector == 0,
-          "the vector length must divide each row's address and the width");
-}
-
 template <class T, int kLength>
 struct Vector {
   using Type = T;

@@ -60,6 +60,20 @@ struct Pack {
     *reinterpret_cast<Bits*>(to) = bits;
   }
 
+  static __device__ __forceinline__ Pack from(const SumType<T>* values) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) pack.v[i] = values[i];
+    return pack;
+  }
+
+  __device__ __forceinline__ SumType<T> dot(const Pack& other) const {
+    SumType<T> sum = 0;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) sum += v[i] * other.v[i];
+    return sum;
+  }
+
   __device__ __forceinline__ void add_scaled(SumType<T> scale, const Pack& other) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) v[i] += scale * other.v[i];

@@ -32,6 +32,11 @@ struct Values {
   using Number = S;
   static constexpr int kSize = kCount;
   S v[kCount];
+
+  __device__ __forceinline__ void operator+=(const Values& other) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) v[i] += other.v[i];
+  }
 };
 
 template <class Args>
@@ -133,7 +138,7 @@ __global__ void __launch_bounds__(kBlockThreads, R::kBlocksPerSm)
 
 // Runs after rows_kernel on the same stream, with a group to each hub.
 template <class R>
-__global__ void __launch_bounds__(kBlockThreads) hubs_kernel(const RowParams<typename R::Args> p) {
+__global__ void __launch_bounds__(kBlockThreads, 1) hubs_kernel(const RowParams<typename R::Args> p) {
   using State = typename R::State;
   if (p.group(0) >= p.plan.num_hubs) return;
   const Hub hub = p.plan.hubs[p.group(0)];

@@ -63,8 +63,6 @@ __global__ void __launch_bounds__(kBlockThreads) sddmm_kernel(const Params p) {
 
 template <class T, int kVector>
 void launch_sddmm(const SddmmArgs& args, const Launch& launch, Queue queue) {
-  require_aligned<T, kVector>(args.a, args.width);
-  require_aligned<T, kVector>(args.b, args.width);
   const int bits = lane_bits(launch);
   const int64_t blocks = ceil_div(args.edges, (kBlockThreads >> bits) * kEdges);
   start(sddmm_kernel<T, kVector>, blocks, 1, queue, Params{args, bits});

@@ -135,16 +135,11 @@ class Sum {
     return state;
   }
 
-  __device__ __forceinline__ void merge(State& state, const State& later) const {
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) state.v[i] += later.v[i];
-  }
+  __device__ __forceinline__ void merge(State& state, const State& later) const { state += later; }
 
   __device__ __forceinline__ void finish(int32_t row, const State& state) {
     if (!active_) return;
-    P sum;
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) sum.v[i] = state.v[i];
+    P sum = P::from(state.v);
     if (args_.diagonal) {
       const S own = __ldg(static_cast<const S*>(args_.diagonal) + row);
       const typename P::Bits features = x_.load(row);
@@ -161,8 +156,6 @@ class Sum {
 
 template <class T, int kVector>
 void launch_spmm(const SpmmArgs& args, const Plan& plan, const Launch& launch, Queue queue) {
-  require_aligned<T, kVector>(args.x, args.width);
-  require_aligned<T, kVector>({args.out, args.width}, args.width);
   require(launch.unroll == 4 || launch.unroll == 8, "unroll must be 4 or 8");
   require(!launch.shuffle || launch.lanes >= launch.unroll,
           "shuffle needs lanes of at least unroll");

@@ -52,6 +52,9 @@ class Call {
     return static_cast<int>(offsets & ~(offsets - 1));
   }
 
+  // The features' rows are read in parts of this many bytes.
+  void split_rows(int64_t bytes) { offsets_ |= static_cast<uintptr_t>(bytes); }
+
   // Floats of any width, with contiguous rows.
   Tensor features(const char* name, py::handle given, int64_t rows) {
     Tensor x = take(
@@ -69,14 +72,9 @@ class Call {
                   const Tensor& first, bool optional = false) {
     if (optional && given.is_none()) return {};
     Tensor x = features(name, given, rows);
-    if (x.type != first.type) {
-      throw py::type_error(formatted("{} is {} but {} is {}; convert one with .to(dtype)",
-                                     first_name, torch->dtype_of(first.type), name,
-                                     torch->dtype_of(x.type)));
-    }
-    if (x.width != first.width) {
-      throw py::value_error(formatted("{} has {} features but {} has {}; they must agree",
-                                      first_name, first.width, name, x.width));
+    if (x.type != first.type || x.width != first.width) {
+      py::module_::import("gcn_ext._native.tensors").attr("check_alike")(first_name, first.object, name, x.object);
+      throw py::type_error(formatted("the kernels cannot read {}", name));
     }
     return x;
   }

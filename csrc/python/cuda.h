@@ -97,6 +97,9 @@ struct Cuda {
       }
       const py::object chosen = policy(source.attr("problem")(width, itemsize, alignment));
       const auto field = [&](const char* name) { return chosen.attr(name).cast<int>(); };
+      if (field("vector") * itemsize > alignment) {
+        throw py::value_error("gcn_ext: bad launch policy: the vector length must divide each row's address and the width");
+      }
       const cuda::Launch launch = {
           field("vector"),     field("lanes"),          field("unroll"),     field("shuffle") != 0,
           field("early") != 0, field("by_length") != 0, field("stream") != 0};
@@ -120,7 +123,8 @@ struct Cuda {
     pattern.plan.card.run([&](cuda::Queue queue) { cuda::run(args, plan, launch, queue); });
   }
 
-  static void run(const Call& call, PreparedEdges<Cuda>& edges, const SddmmArgs& args) {
+  template <class Args>
+  static void run(const Call& call, PreparedEdges<Cuda>& edges, const Args& args) {
     const cuda::Launch launch = edges.plan.launch(call, args.dtype, args.width);
     edges.plan.card.run([&](cuda::Queue queue) { cuda::run(args, launch, queue); });
   }

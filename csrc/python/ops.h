@@ -1,7 +1,10 @@
 // What both back ends offer.
 #pragma once
 
+#include "attention.h"
+#include "messages.h"
 #include "sddmm.h"
+#include "softmax.h"
 #include "spmm.h"
 
 namespace gcn::python {
@@ -12,6 +15,12 @@ auto bind_ops(py::module_ m) {
   if (!torch) torch = new Torch;
   bind_graph<Backend>(m);
   m.def("sddmm", sddmm<Backend>);
+  m.def("reduce", reduce<Backend>);
+  m.def("reduce_backward", reduce_backward<Backend>);
+  m.def("head_dots", head_dots<Backend>);
+  m.def("softmax", softmax<Backend>);
+  m.def("attention", attention<Backend>);
+  m.def("attention_backward", attention_backward<Backend>);
   return bind_spmm<Backend>(m);
 }
 

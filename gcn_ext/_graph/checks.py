@@ -52,6 +52,15 @@ def checked_weight(edge_weight: Tensor, count: int, device: torch.device) -> Ten
     return weight
 
 
+def check_per_edge(name: str, values: Tensor, count: int, device: torch.device) -> None:
+    if values.dim() == 0 or values.shape[0] != count:
+        raise ValueError(
+            f"{name} has shape {list(values.shape)}, but there are {count} edges; it must have "
+            "one row for each"
+        )
+    check_device(name, values, device)
+
+
 def node_counts(num_nodes: NodeCount) -> tuple[int, int]:
     """(sources, targets)"""
     pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)

@@ -61,7 +61,15 @@ def from_torch(matrix: Tensor, name: str, cached: bool) -> Entries:
 
     indices = matrix._indices() if matrix.layout == torch.sparse_coo else _compressed(matrix)[1]
     size = sources, targets, values.shape[0], matrix.device
-    return Entries(cache.find(matrix, indices, size, read) if cached else read(None), values)
+    if not cached:
+        return Entries(read(None), values)
+    topology = cache.find(matrix, indices, size, read)
+    if not values.requires_grad:
+        # Backward must not read the matrix's own values: PyG counts a new version when it only
+        # marks a matrix as coalesced.
+        fixed = topology.weights.fixed(values, matrix)
+        values = values.clone() if fixed is None else fixed
+    return Entries(topology, values)
 
 
 _from_torch_untraced = torch._disable_dynamo(from_torch)

@@ -44,6 +44,7 @@ class Topology(Edges):
         self.num_loops, self._survey = survey.loops, survey
         self.edge_list = backend.edge_list(survey)
         self.weights = FixedWeights(backend)
+        self.variants: dict[str, Topology] = {}
         self._csr: list[Csr | None] = [None, None]
         self._loops: Loops | None = None
         _by_address[device, self.index.data_ptr()] = self

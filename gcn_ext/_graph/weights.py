@@ -51,32 +51,30 @@ class FixedWeights:
         copies[address] = weakref.ref(copy, lambda _: copies.pop(address, None)), derived
         return copy
 
-    def fixed(self, weight: Tensor) -> Tensor | None:
+    def fixed(self, weight: Tensor, owner: Tensor | None = None) -> Tensor | None:
         """A copy of a call's weights: the same one as for the last call, if they are the same.
 
         The CPU compares them. A GPU trusts their version, and gives None where it cannot.
+        `owner` is the sparse matrix whose values they are.
         """
         if self.derived(weight):
             return weight
         latest, backend, stamp = self._latest, self._backend, None
+        # As in the cache. Weights of shape [E, 1] come as a new view on every call.
+        owner = owner if owner is not None else weight if weight._base is None else weight._base
         if not backend.asynchronous:
             if latest and latest[0].dtype == weight.dtype and torch.equal(latest[0], weight):
                 return latest[0]
         # Optimisers, inference mode and replays may write to weights without counting a version.
-        elif weight.requires_grad or weight.is_inference() or backend.is_capturing(weight.device):
+        elif owner.requires_grad or weight.is_inference() or backend.is_capturing(weight.device):
             return None
         else:
             stamp = stamp_of(weight)
-            if latest and latest[1] is _identity(weight) and latest[2] == stamp:
+            if latest and latest[1] is vars(owner) and latest[2] == stamp:
                 return latest[0]
         copy = self.copy(weight, may_read=not backend.asynchronous)
-        self._latest = copy, _identity(weight), stamp
+        self._latest = copy, vars(owner), stamp
         return copy
-
-
-def _identity(weight: Tensor) -> object:
-    """As in the cache. Weights of shape [E, 1] come as a new view on every call."""
-    return vars(weight if weight._base is None else weight._base)
 
 
 def stays_put(tensor: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from .._graph.features import Features
 from .._graph.modes import in_autocast, in_dynamo
 from .._graph.sparse import is_sparse
 from .._native.tensors import promoted
-from .._ops.adjacency import Adjacency, GraphLike, collective, propagate
+from .._ops.adjacency import Adjacency, GraphLike, collective
+from .._ops.propagate import propagate
 from .._ops.functional import wants_relu
 from .._ops.linear import linear
 from .._ops.rule import Rule
@@ -63,7 +64,7 @@ class GCNConv(Propagating):
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
     ) -> Tensor:
         """`x` is [..., N, F] or sparse; `edge_index` may also be a sparse matrix or a Graph."""
-        mean, relu = self.aggr == "mean", self.activation is not None
+        mean, relu = self._reduction() == "mean", self.activation is not None
         return gcn_forward(self, x, edge_index, edge_weight, mean, relu)
 
     def __repr__(self) -> str:

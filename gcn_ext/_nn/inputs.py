@@ -1,5 +1,7 @@
 """Checks what a layer is called with."""
 
+from typing import Any
+
 from torch import Tensor
 
 from .._graph.features import Features, SparseFeatures, shape_of
@@ -29,15 +31,29 @@ def as_features(x: Features, node_dim: int = -2) -> Features:
     return x.movedim(node_dim, -2)
 
 
+def node_pair(x: Any, node_dim: int | None = None) -> tuple[Features, Features | None]:
+    """The features of the sources and of the targets. Without a `node_dim`, they are matrices."""
+
+    def checked(features: Features) -> Features:
+        features = as_features(features, -2 if node_dim is None else node_dim)
+        if node_dim is None and len(features.shape) != 2:
+            raise ValueError(f"x has shape {list(features.shape)}; it must be [nodes, features]")
+        return features
+
+    if not isinstance(x, (tuple, list)):
+        return (both := checked(x)), both
+    return checked(x[0]), None if x[1] is None else checked(x[1])
+
+
 def adjacency_for(
     x: Features, graph: GraphLike, edge_weight: Tensor | None, size: tuple[int, int] | None = None
 ) -> Adjacency:
     shape = x.shape
-    adjacency = adjacency_of(graph, edge_weight, shape, size)
+    adjacency = adjacency_of(graph, shape, size)
     # The op would refuse it too, but under the shape that it has after the weight.
     if shape[-2] != adjacency.num_sources and shape[-2] != adjacency.num_targets:
         raise wrong_rows("x", shape, adjacency.num_sources)
-    return adjacency
+    return adjacency.weighted(edge_weight)
 
 
 def bipartite_size(

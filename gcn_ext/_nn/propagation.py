@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from .._graph.features import Features
-from .._ops.adjacency import GraphLike, propagate
+from .._ops.adjacency import GraphLike
+from .._ops.propagate import propagate
 from .._ops.linear import linear
 from .._ops.rule import Rule
 from .gcn_conv import convolve

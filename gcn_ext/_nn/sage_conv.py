@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from .._graph.features import Features
-from .._ops.adjacency import Adjacency, GraphLike, collective, propagate
+from .._ops.adjacency import Adjacency, GraphLike, collective
+from .._ops.propagate import pass_messages, propagate
 from .._ops.linear import linear
 from .._ops.rule import Rule
-from .inputs import Size, adjacency_for, as_features, bipartite_size
+from .inputs import Size, adjacency_for, bipartite_size, node_pair
 from .linear import make_linear
 from .options import Propagating
 from .transform import add_transformed, initialise, is_bare, transform
@@ -17,6 +18,8 @@ from .transform import add_transformed, initialise, is_bare, transform
 
 class SAGEConv(Propagating):
     """mean(x of neighbours) Wᵀ + b + x Bᵀ, with the arguments, state_dict and numbers of PyG's."""
+
+    aggregations = ("add", "sum", "mean", "max", "min")
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class SAGEConv(Propagating):
         self, x: Tensor | tuple[Tensor, Tensor | None], edge_index: GraphLike, size: Size = None
     ) -> Tensor:
         """`x` is one tensor, or (x_source, x_target) for a bipartite graph of shape `size`."""
-        return sage_forward(self, x, edge_index, size, self.aggr == "mean")
+        return sage_forward(self, x, edge_index, size, self._reduction())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
@@ -58,19 +61,20 @@ class SAGEConv(Propagating):
 
 @collective
 def sage_forward(
-    layer: Any, x: Any, graph: GraphLike, size: Size, mean: bool, edge_weight: Tensor | None = None
+    layer: Any, x: Any, graph: GraphLike, size: Size, reduce: str, edge_weight: Tensor | None = None
 ) -> Tensor:
     """Serves any layer with the attributes of PyG's SAGEConv."""
-    if isinstance(x, (tuple, list)):
-        first = as_features(x[0], layer.node_dim)
-        root = None if x[1] is None else as_features(x[1], layer.node_dim)
-    else:
-        first = root = as_features(x, layer.node_dim)
+    first, root = node_pair(x, layer.node_dim)
     adjacency = adjacency_for(first, graph, edge_weight, bipartite_size(first, root, graph, size))
 
-    rule = Rule(mean=mean, reverse=layer.flow == "target_to_source")
+    reverse = layer.flow == "target_to_source"
     sent = transform(layer.lin, first).relu() if layer.project else first
-    out = _neighbours(adjacency, rule, sent, layer.lin_l)
+    if reduce in ("sum", "mean"):
+        out = _neighbours(adjacency, Rule(mean=reduce == "mean", reverse=reverse), sent, layer.lin_l)
+    else:
+        dense = sent if isinstance(sent, Tensor) else sent.to_torch().to_dense()
+        oriented = adjacency.reversed() if reverse else adjacency
+        out = transform(layer.lin_l, pass_messages(oriented, dense, reduce, first_wins=adjacency.from_matrix))
 
     if layer.root_weight and root is not None:
         if root.shape[-2] != out.shape[-2]:

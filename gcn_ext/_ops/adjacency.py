@@ -1,6 +1,5 @@
 """The one interface through which ops and layers use every kind of graph."""
 
-import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -10,9 +9,10 @@ import torch
 from torch import Tensor
 
 from .._graph import cache, sparse
-from .._graph.checks import checked_weight
+from .._graph.checks import check_per_edge, checked_weight
 from .._graph.graph import Graph
 from .._graph.topology import Edges
+from .._graph.variants import flipped
 from .._native.tensors import check_array, check_features
 from .rule import Rule
 from .spmm import aggregate
@@ -25,17 +25,48 @@ class Adjacency:
     """A graph with the weights of one call. This class serves a whole graph."""
 
     def __init__(self, edges: Edges, weight: Tensor | None, from_matrix: bool) -> None:
-        self.edges = edges  # those that this process walks
+        self.edges = edges
         self.weight = weight
         self.from_matrix = from_matrix  # decides how layers treat existing self loops, as in PyG
         self.num_sources, self.num_targets = edges.num_sources, edges.num_targets  # rows of x
 
-    def checked_weight(self, edge_weight: Tensor) -> Tensor:
-        return checked_weight(edge_weight, self.edges.index.shape[1], self.edges.index.device)
+    def weighted(self, edge_weight: Tensor | None) -> "Adjacency":
+        """With a call's weights, if it has any, in place of the graph's."""
+        if edge_weight is None:
+            return self
+        weight = checked_weight(edge_weight, self.edges.index.shape[1], self.edges.index.device)
+        return Adjacency(self.edges, weight, self.from_matrix)
 
     def aggregate(self, rule: Rule, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         """relu?(M @ x + bias), for the rule's matrix M and `x` of shape [nodes, features]."""
         return aggregate(self.edges, self.weight, x, rule, bias, relu)
+
+    # The rest serve the ops that work edge by edge, on `local`.
+
+    @property
+    def local(self) -> Edges:
+        """All the edges into this process's targets."""
+        return self.edges
+
+    def sources(self, *features: Tensor) -> tuple[Tensor, ...]:
+        """A row of each for every source of `local`."""
+        return features
+
+    def deliver(self, name: str, per_edge: Tensor) -> Tensor:
+        """From the caller's edges to those of `local`."""
+        check_per_edge(name, per_edge, self.edges.index.shape[1], self.edges.index.device)
+        return per_edge
+
+    def collect(self, per_edge: Tensor) -> Tensor:
+        """The other way."""
+        return per_edge
+
+    def local_weight(self, summed: bool) -> Tensor | None:
+        """`weight` on `local`. A sample scales it up if it is `summed`."""
+        return self.weight
+
+    def reversed(self) -> "Adjacency":
+        return Adjacency(flipped(self.edges), self.weight, self.from_matrix)
 
     def together(self, call: Callable[[], Result], inputs: Sequence[object]) -> Result:
         """Runs a whole op or layer. If the graph spans processes, all of them raise or none."""
@@ -56,31 +87,23 @@ class Part:
 GraphLike = Graph | Part | Tensor
 
 
-def adjacency_of(
-    graph: GraphLike,
-    edge_weight: Tensor | None,
-    shape: Sequence[int],
-    size: tuple[int, int] | None = None,
-) -> Adjacency:
+def adjacency_of(graph: GraphLike, shape: Sequence[int] | None, size: tuple[int, int] | None = None) -> Adjacency:
     """An edge_index has no node counts of its own, so they are `size`, or the rows of `shape`."""
     if isinstance(graph, Graph):
-        adjacency = Adjacency(graph._edges, graph._weight, graph._from_matrix)
-    elif isinstance(graph, Part):
-        adjacency = graph._adjacency if edge_weight is None else copy.copy(graph._adjacency)
-    elif sparse.is_sparse(graph):
-        adjacency = Adjacency(*sparse.entries_of(graph, "edge_index"), True)
-    else:
-        try:
-            edges = cache.edges_of(graph, *(size or (shape[-2], shape[-2])))
-        except IndexError as error:
-            raise IndexError(
-                f"{error}. The nodes are counted from x, which has shape {list(shape)} "
-                "and is read as [..., nodes, features]"
-            ) from None
-        adjacency = Adjacency(edges, None, False)
-    if edge_weight is not None:
-        adjacency.weight = adjacency.checked_weight(edge_weight)
-    return adjacency
+        return Adjacency(graph._edges, graph._weight, graph._from_matrix)
+    if isinstance(graph, Part):
+        return graph._adjacency
+    if sparse.is_sparse(graph):
+        return Adjacency(*sparse.entries_of(graph, "edge_index"), True)
+    try:
+        return Adjacency(cache.edges_of(graph, *(size or (shape[-2], shape[-2]))), None, False)  # type: ignore[index]
+    except IndexError as error:
+        if shape is None:
+            raise
+        raise IndexError(
+            f"{error}. The nodes are counted from x, which has shape {list(shape)} "
+            "and is read as [..., nodes, features]"
+        ) from None
 
 
 def collective(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -97,20 +120,3 @@ def collective(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     # Dynamo counts recompilations by code object, so each function gets its own.
     guarded.__code__ = guarded.__code__.replace(co_name=function.__name__)
     return wraps(function)(guarded)
-
-
-def propagate(
-    adjacency: Adjacency, rule: Rule, x: Tensor, bias: Tensor | None = None, relu: bool = False
-) -> Tensor:
-    """Adjacency.aggregate for `x` of shape [..., nodes, features]."""
-    if x.dim() == 2:
-        return adjacency.aggregate(rule, x, bias, relu)
-    columns = adjacency.num_targets if rule.reverse else adjacency.num_sources
-    check_features("x", x, columns, adjacency.edges.index.device)
-    # A batch joins the features, so that the graph is read once.
-    x = x.movedim(-2, 0)
-    if bias is not None:
-        check_array("bias", bias, (x.shape[-1],), x.device)
-        bias = bias.expand(x.shape[1:]).flatten()
-    out = adjacency.aggregate(rule, x.flatten(1), bias, relu)
-    return out.unflatten(1, x.shape[1:]).movedim(0, -2).contiguous()

@@ -1,5 +1,6 @@
 """What ops and layers see of a DistributedGraph."""
 
+import copy
 from collections.abc import Callable, Sequence
 
 import torch
@@ -28,8 +29,12 @@ class ShardAdjacency(Adjacency):
         self.shard, self.own_weight = shard, weight
         self.kept: dict[tuple[Rule, torch.dtype], Blocks] = {}
 
-    def checked_weight(self, edge_weight: Tensor) -> Tensor:
-        return checked_weight(edge_weight, self.shard.num_given, self.shard.inner.device)
+    def weighted(self, edge_weight: Tensor | None) -> Adjacency:
+        if edge_weight is None:
+            return self
+        twin = copy.copy(self)
+        twin.weight = checked_weight(edge_weight, self.shard.num_given, self.shard.inner.device)
+        return twin
 
     @torch._disable_dynamo
     def together(self, call: Callable[[], Result], inputs: Sequence[object]) -> Result:

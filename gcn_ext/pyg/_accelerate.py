@@ -11,7 +11,8 @@ from .._graph.sparse import is_sparse
 from .._graph.topology import Edges
 from .._native.tensors import promoted
 from .._nn.inputs import bipartite_size
-from .._ops.adjacency import adjacency_of, propagate
+from .._ops.adjacency import adjacency_of
+from .._ops.propagate import propagate
 from .._ops.rule import Rule
 from ._classes import Mixin, as_stock, class_of, new_derived, set_class
 from ._dropout import redirect, unwatched
@@ -132,7 +133,7 @@ def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None
         x = x.to(promoted(x.dtype, weight.dtype))
 
     sizes = bipartite_size(x, root, graph, named.get("size"))
-    adjacency = adjacency_of(graph, weight, x.shape, sizes)
+    adjacency = adjacency_of(graph, x.shape, sizes).weighted(weight)
     if not in_dynamo():
         _latest[layer] = adjacency.edges
     return propagate(adjacency, Rule(mean=is_mean(layer), reverse=reverse), x)

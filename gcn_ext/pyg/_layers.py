@@ -64,7 +64,7 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
         bipartite = isinstance(x, (tuple, list)) or size is not None
         if needs_pyg(self, pyg.SAGEConv, edge_index, bipartite):
             return super().forward(x, for_pyg(edge_index, None)[0], size)
-        return unwatched(sage_forward, self, x, edge_index, size, is_mean(self))
+        return unwatched(sage_forward, self, x, edge_index, size, "mean" if is_mean(self) else "sum")
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         return _scriptable(self, SAGEConv)

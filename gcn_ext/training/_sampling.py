@@ -73,6 +73,11 @@ class Batch(Part):
         self.nodes, self._count = nodes, whole._edges.num_targets
         self._adjacency = _Sampled(whole, nodes, topology, place, boost)
 
+    @property
+    def edge_index(self) -> Tensor:
+        """The sampled edges, as int64 [2, E] between places in `nodes`."""
+        return self._adjacency.edges.index.long()
+
     def select(self, x: Tensor) -> Tensor:
         """The rows of `nodes`, from the whole graph's dense or CSR features."""
         if x.dim() != 2 or len(x) != self._count:
@@ -87,14 +92,23 @@ class _Sampled(Adjacency):
         super().__init__(topology, whole._weight, whole._from_matrix)
         self.whole, self.nodes, self.place, self.boost = whole, nodes, place, boost
 
-    def checked_weight(self, edge_weight: Tensor) -> Tensor:
-        raise ValueError("a Batch takes only the fixed weights that its Graph was built with")
+    def weighted(self, edge_weight: Tensor | None) -> Adjacency:
+        if edge_weight is not None:
+            raise ValueError("a Batch takes only the fixed weights that its Graph was built with")
+        return self
+
+    def local_weight(self, summed: bool) -> Tensor | None:
+        weight = None if self.weight is None else self.weight[self.place]
+        return weight if not summed else self.boost if weight is None else weight * self.boost
+
+    def reversed(self) -> Adjacency:
+        raise ValueError('a Batch holds in-edges, so flow must be "source_to_target"')
 
     def aggregate(self, rule: Rule, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         if is_learned(self.weight):
             raise ValueError("a Batch takes only the fixed weights that its Graph was built with")
         if rule.reverse:
-            raise ValueError('a Batch holds in-edges, so flow must be "source_to_target"')
+            self.reversed()
         whole, dtype = topology_of(self.whole._edges), sum_type(x.dtype)
         value, diagonal = values_of(
             whole, self.weight, rule, dtype, whole.weights.derived(self.weight)

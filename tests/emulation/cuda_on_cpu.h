@@ -35,6 +35,7 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Params), con
 }  // namespace emulation
 
 extern uint3 threadIdx, blockIdx;
+extern dim3 gridDim;
 void __syncthreads();
 
 template <class T>

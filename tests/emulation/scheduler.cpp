@@ -9,6 +9,7 @@
 #include "cuda_on_cpu.h"
 
 uint3 threadIdx, blockIdx;
+dim3 gridDim;
 
 namespace emulation {
 
@@ -109,7 +110,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   settings.stream = reinterpret_cast<uintptr_t>(config.stream);
   ++settings.launches;
   body = &thread;
-  block_size = block.x;
+  block_size = block.x, gridDim = grid;
   for (unsigned y = 0; y < grid.y; ++y) {
     for (unsigned x = 0; x < grid.x; ++x) {
       blockIdx = {in_order(x, grid.x), in_order(y, grid.y), 0};

@@ -1,0 +1,132 @@
+"""What PyG's attention layers do around the op: self loops, dropout, and the returned weights."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._graph.graph import Graph
+from .._graph.modes import in_dynamo
+from .._graph.sparse import is_sparse
+from .._graph.topology import Edges, Topology
+from .._graph.variants import added_loops, with_loops
+from .._native.tensors import check_features, sum_type
+from .._ops.adjacency import Adjacency, GraphLike
+from .._ops.attention import Score, attend
+from .._ops.heads import head_sums
+
+Dropout = Callable[[Tensor, float], Tensor]
+
+
+class Attended(NamedTuple):
+    out: Tensor  # [targets, heads × channels]; backward reads it
+    # If they were asked for, in PyG's order:
+    edges: Tensor | None
+    weights: Tensor | None
+    dropped: Tensor | None  # the weights after dropout
+
+
+def attend_as_pyg(
+    layer: Any, adjacency: Adjacency, score: Score, value: Tensor, dropout: Dropout, with_weights: bool
+) -> Attended:
+    """`score.edge` comes from `edge_rows`. The rest have a row for each of the caller's nodes."""
+    if layer.flow == "target_to_source":
+        adjacency = adjacency.reversed()
+    edges, p = adjacency.local, layer.dropout if layer.training else 0.0
+    check_features("x", value, adjacency.num_sources, edges.index.device)
+    key, value = adjacency.sources(score.key, value)
+    if with_weights and edges is not adjacency.edges:
+        raise ValueError("attention weights cannot be returned across ranks")
+    # Compiled code has its own random numbers, so its mask need not follow PyG's order.
+    order = _pyg_order(adjacency, score.self_loops) if with_weights or (p and not in_dynamo()) else None
+    keep = None
+    if p:
+        count = edges.index.shape[1] + (added_loops(edges) if score.self_loops else 0)
+        keep = dropout(value.new_ones((count if order is None else order.shape[0], score.heads)), p) != 0
+        keep = keep if order is None else keep.new_zeros((count, score.heads)).index_copy_(0, order, keep)
+    scoring = Score(score.kind, score.heads, score.query, key, score.edge, score.att, score.slope, score.self_loops)
+    out, weights = attend(edges, scoring, value, keep, p, with_weights)
+    if weights is None:
+        return Attended(out, None, None, None)
+    index = (with_loops(edges) if score.self_loops else edges).index.long()
+    index = index.flip(0) if layer.flow == "target_to_source" else index
+    dropped = weights if keep is None else weights * keep * (1 / (1 - p) if p < 1 else 0)
+    # Indexing also copies them, so the caller may change them in place.
+    order = torch.arange(index.shape[1], device=index.device) if order is None else order
+    return Attended(out, index[:, order], weights[order].to(out.dtype), dropped[order].to(out.dtype))
+
+
+def _pyg_order(adjacency: Adjacency, self_loops: bool) -> Tensor | None:
+    """PyG removes the graph's loops and appends its own, and then sorts a matrix's entries.
+
+    This gives the place of each edge of that list among ours, or None if it is the same.
+    """
+    edges = adjacency.local
+    known = edges.num_loops if isinstance(edges, Topology) else None
+    if not self_loops or (known == 0 and not adjacency.from_matrix):
+        return None
+    source, target = edges.index.unbind()
+    stays = torch.cat([source != target, source.new_ones(added_loops(edges), dtype=torch.bool)])
+    order = stays.nonzero() if known is None else stays.nonzero_static(size=stays.shape[0] - known)
+    order = order.squeeze(1)
+    if adjacency.from_matrix:
+        source, target = with_loops(edges).index.long()[:, order].unbind()
+        order = order[(target * edges.num_sources + source).argsort(stable=True)]
+    return order
+
+
+def edge_rows(adjacency: Adjacency, edge_attr: Tensor, fill_value: Any, self_loops: bool) -> Tensor:
+    """The edge features as a matrix, with a row for each added loop after them."""
+    edge_attr = adjacency.deliver("edge_attr", edge_attr)
+    edge_attr = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+    if not self_loops:
+        return edge_attr
+    edges = adjacency.local
+    shape = added_loops(edges), edge_attr.shape[1]
+    if isinstance(fill_value, str):
+        loops = _of_in_edges(edges, edge_attr, fill_value)[: shape[0]]
+    elif isinstance(fill_value, Tensor):
+        loops = fill_value.to(edge_attr).expand(shape)
+    else:
+        loops = edge_attr.new_full(shape, 1.0 if fill_value is None else fill_value)
+    return torch.cat([edge_attr, loops])
+
+
+def _of_in_edges(edges: Edges, edge_attr: Tensor, reduce: str) -> Tensor:
+    """Reduces the features of each node's in-edges, other than its loops."""
+    source, target = edges.index.unbind()
+    is_loop = (source == target).unsqueeze(1)
+    if reduce in ("add", "sum", "mean"):
+        terms = torch.cat([edge_attr.masked_fill(is_loop, 0), (~is_loop).to(edge_attr.dtype)], 1)
+        sums = head_sums(edges, terms, terms.new_ones((edges.num_sources, terms.shape[1]), dtype=sum_type(terms.dtype)))
+        return (sums[:, :-1] / sums[:, -1:].clamp(min=1) if reduce == "mean" else sums[:, :-1]).to(edge_attr.dtype)
+    kinds = {"max": "amax", "amax": "amax", "min": "amin", "amin": "amin", "mul": "prod"}
+    if reduce not in kinds:
+        raise ValueError(f"fill_value is {reduce!r}; use a number, 'add', 'mean', 'min', 'max' or 'mul'")
+    places = target.long().unsqueeze(1).masked_fill(is_loop, edges.num_targets).expand_as(edge_attr)
+    start = edge_attr.new_full((edges.num_targets + 1, edge_attr.shape[1]), reduce == "mul")
+    return start.scatter_reduce(0, places, edge_attr, kinds[reduce], include_self=reduce == "mul")
+
+
+def returned_weights(graph: GraphLike, found: Attended) -> tuple[Tensor, Tensor]:
+    """What GATConv and GATv2Conv give beside their output."""
+    assert found.edges is not None
+    assert found.dropped is not None
+    if isinstance(graph, Graph) or not isinstance(graph, Tensor) or not is_sparse(graph):
+        return found.edges, found.dropped
+    source, target = found.edges.unbind()
+    shape = (*graph.shape, found.dropped.shape[1])
+    matrix = torch.sparse_coo_tensor(torch.stack([target, source]), found.dropped, shape).coalesce()
+    if graph.layout != torch.sparse_coo:
+        pointers = torch._convert_indices_from_coo_to_csr(matrix.indices()[0], shape[0])
+        matrix = torch.sparse_csr_tensor(pointers, matrix.indices()[1], matrix.values(), shape)
+    return matrix, found.dropped
+
+
+def finish(layer: Any, out: Tensor, residual: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Joins or averages the heads, and adds the rest. The result is never `out` itself."""
+    result = out if layer.concat else out.unflatten(1, (layer.heads, -1)).mean(1)
+    for term in (residual, bias):
+        result = result if term is None else result + term
+    return out.clone() if result is out and out.requires_grad else result

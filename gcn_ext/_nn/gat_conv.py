@@ -1,0 +1,141 @@
+"""GATConv."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._graph.features import Features
+from .._graph.modes import in_autocast
+from .._native.tensors import promoted
+from .._ops.adjacency import GraphLike, collective
+from .._ops.attention import Score
+from .._ops.linear import linear
+from .attend import Dropout, attend_as_pyg, edge_rows, finish, returned_weights
+from .inputs import Size, adjacency_for, bipartite_size, node_pair
+from .linear import make_linear
+from .options import Propagating
+from .transform import initialise, is_bare, transform
+
+
+class GATConv(Propagating):
+    """Graph attention (Veličković et al.), with the arguments, state_dict and numbers of PyG's."""
+
+    aggregations = ("add", "sum")
+    att_edge: Tensor | None
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",
+        bias: bool = True,
+        residual: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(kwargs.pop("aggr", "add"), node_dim=0, **kwargs)
+        if heads < 1 or out_channels < 1:
+            raise ValueError(f"heads is {heads} and out_channels {out_channels}; both must be at least 1")
+        self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
+        self.concat, self.negative_slope, self.dropout = concat, negative_slope, dropout
+        self.add_self_loops, self.edge_dim, self.fill_value = add_self_loops, edge_dim, fill_value
+        self.residual = residual
+
+        def lin(inputs: int | None, outputs: int = heads * out_channels) -> Any:
+            return None if inputs is None else make_linear(inputs, outputs, bias=False, glorot=True)
+
+        def att() -> nn.Parameter:
+            return nn.Parameter(torch.empty(1, heads, out_channels))
+
+        # In PyG's order, so that an equal seed gives equal weights.
+        shared = isinstance(in_channels, int)
+        source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
+        self.lin = lin(source if shared else None)
+        self.lin_src, self.lin_dst = (lin(None if shared else width) for width in (source, target))
+        self.att_src, self.att_dst, self.lin_edge = att(), att(), lin(edge_dim)
+        self.register_parameter("att_edge", None if edge_dim is None else att())
+        width = out_channels * (heads if concat else 1)
+        self.res = lin(target if residual else None, width)
+        self.register_parameter("bias", nn.Parameter(torch.empty(width)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for lin in (self.lin, self.lin_src, self.lin_dst, self.lin_edge, self.res):
+            if lin is not None:
+                lin.reset_parameters()
+        bound = math.sqrt(6 / (self.heads + self.out_channels))
+        for att in (self.att_src, self.att_dst, self.att_edge):
+            if att is not None:
+                nn.init.uniform_(att, -bound, bound)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor | None],
+        edge_index: GraphLike,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        """With `return_attention_weights`, gives (out, (edge_index with its loops, weights))."""
+        self._reduction()
+        return gat_forward(self, x, edge_index, edge_attr, size, bool(return_attention_weights), nn.functional.dropout)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
+
+
+@collective
+def gat_forward(
+    layer: Any, x: Any, graph: GraphLike, edge_attr: Tensor | None, size: Size, with_weights: bool, dropout: Dropout
+) -> Any:
+    """Serves any layer with the attributes of PyG's GATConv."""
+    first, root = node_pair(x)
+    adjacency = adjacency_for(first, graph, None, bipartite_size(first, root, graph, size))
+    residual = None if root is None or layer.res is None else transform(layer.res, root)
+    of_source = transform(layer.lin_src if layer.lin is None else layer.lin, first)
+    if root is first and layer.lin is not None:
+        of_target = of_source
+        key, query = _scores(of_source, torch.cat([layer.att_src, layer.att_dst])).chunk(2, 1)
+    elif root is None:
+        key = _scores(of_source, layer.att_src)
+        of_target, query = of_source, key.new_zeros((adjacency.num_targets, layer.heads))
+    else:
+        of_target = transform(layer.lin_dst if layer.lin is None else layer.lin, root)
+        key, query = _scores(of_source, layer.att_src), _scores(of_target, layer.att_dst)
+    if layer.flow == "target_to_source":  # PyG then reads each pair the other way round
+        query, key, of_source = key, query, of_target
+
+    edge = None
+    if edge_attr is not None and layer.lin_edge is not None:
+        edge = _edge_scores(layer, edge_rows(adjacency, edge_attr, layer.fill_value, layer.add_self_loops))
+    score = Score("gat", layer.heads, query, key, edge, None, layer.negative_slope, layer.add_self_loops)
+    value = of_source.to(promoted(of_source.dtype, layer.att_src.dtype))
+    found = attend_as_pyg(layer, adjacency, score, value, dropout, with_weights)
+    out = finish(layer, found.out, residual, layer.bias)
+    return (out, returned_weights(graph, found)) if with_weights else out
+
+
+def _scores(h: Tensor, att: Tensor) -> Tensor:
+    """Each head's dot product with each of `att` [count, heads, channels], side by side."""
+    if in_autocast():  # which would round a matrix product
+        return (h.unflatten(1, (1, *att.shape[1:])) * att).sum(3).flatten(1)
+    blocks = torch.eye(att.shape[1], dtype=att.dtype, device=att.device).unsqueeze(2) * att.unsqueeze(1)
+    return linear(h, blocks.flatten(2).flatten(0, 1))
+
+
+def _edge_scores(layer: Any, rows: Features) -> Tensor:
+    initialise(layer.lin_edge, rows)
+    if in_autocast() or not is_bare(layer.lin_edge):
+        return _scores(transform(layer.lin_edge, rows), layer.att_edge)
+    # Folding att into the weight spares a tensor of edges × features.
+    return linear(rows, _scores(layer.lin_edge.weight.t(), layer.att_edge).t())

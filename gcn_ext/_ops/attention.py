@@ -1,0 +1,142 @@
+"""Multi-head attention in one pass. csrc/args.h gives the mathematics."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import leaky_relu
+
+from .._graph.cache import topology_of
+from .._graph.topology import Edges
+from .._graph.variants import added_loops, with_loops
+from .._native.tensors import check_features, sum_type
+from .dispatch import GRAPH, Gradients, Op, Options, Tensors
+from .fused import FusedOp, Outputs
+from .heads import head_dots, head_sums
+from .softmax import softmax
+
+SCORES = ("gat", "gatv2", "dot")  # in the order of Score in csrc/args.h
+_INPUTS = "Tensor query, Tensor key, Tensor value, Tensor? edge, Tensor? att, Tensor? keep"
+_OPTIONS = "int score, int heads, float slope, bool self_loops, float keep_scale"
+
+
+class Score(NamedTuple):
+    """With `self_loops`, the graph's loops are skipped, and one for each node follows its edges."""
+
+    kind: str
+    heads: int
+    query: Tensor
+    key: Tensor
+    edge: Tensor | None = None
+    att: Tensor | None = None
+    slope: float = 0.2
+    self_loops: bool = False
+
+
+def attend(
+    edges: Edges, score: Score, value: Tensor, keep: Tensor | None, p: float, with_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The result and, if asked for, the weights before dropout, in the type of sums.
+
+    `keep` is dropout's mask at the rate `p`. Backward reads the result, so leave it unchanged.
+    """
+    tensors = score.query, score.key, value, score.edge, score.att, keep
+    options = SCORES.index(score.kind), score.heads, float(score.slope), score.self_loops
+    out, _, scores = _ATTENTION.apply(edges, tensors, (*options, 1 / (1 - p) if p < 1 else 0.0, with_weights))
+    if not with_weights:
+        return out, None
+    return out, softmax(with_loops(edges) if score.self_loops else edges, scores)
+
+
+def _per_edge(edges: Edges, options: Options) -> int:
+    return edges.index.shape[1] + (added_loops(edges) if options[3] else 0)
+
+
+class _Attention(FusedOp):
+    """Gives the result, its statistics, and the scores if they are wanted."""
+
+    schema = f"attention({GRAPH}, {_INPUTS}, {_OPTIONS}, bool with_scores) -> (Tensor, Tensor, Tensor)"
+
+    def run(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
+        topology = topology_of(edges)
+        return topology.backend.kernels.attention(topology.csr(False), tensors, options[:5], options[5])
+
+    def fake(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
+        (query, key, value), device, heads = tensors[:3], edges.index.device, options[1]
+        check_features("query", query, edges.num_targets, device)
+        check_features("key", key, edges.num_sources, device)
+        check_features("value", value, edges.num_sources, device)
+        rows, sums = edges.num_targets, sum_type(value.dtype)
+        return (
+            value.new_empty((rows, value.shape[1])),
+            value.new_empty((rows, 2 * heads), dtype=sums),
+            value.new_empty((_per_edge(edges, options), heads * options[5]), dtype=sums),
+        )
+
+    def composed(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
+        (query, key, value, edge, att, keep), (kind, heads, slope, self_loops, keep_scale, _) = tensors, options
+        dtype, given = value.dtype, edges.index.shape[1]
+        query, key, value = (t.to(sum_type(dtype)) for t in (query, key, value))
+        edges = with_loops(edges) if self_loops else edges
+        source, target = edges.index.long().unbind()
+
+        def by_head(features: Tensor) -> Tensor:
+            return features.unflatten(-1, (heads, -1))
+
+        if SCORES[kind] == "gat":
+            scores = head_dots(edges, query, torch.ones_like(key), heads)
+            scores = scores + head_dots(edges, torch.ones_like(query), key, heads)
+            scores = leaky_relu(scores if edge is None else scores + edge, slope)
+        elif SCORES[kind] == "gatv2":
+            inputs = query[target] + (key[source] if edge is None else key[source] + edge)
+            scores = by_head(leaky_relu(inputs, slope) * att.to(inputs.dtype)).sum(2)
+        else:
+            scores = head_dots(edges, query, key, heads)
+            scores = scores if edge is None else scores + by_head(query[target] * edge).sum(2)
+            scores = scores / (value.shape[1] // heads) ** 0.5
+        if self_loops:
+            skipped = (source == target) & (torch.arange(source.shape[0], device=source.device) < given)
+            scores = scores.masked_fill(skipped.unsqueeze(1), -torch.inf)
+        weights = softmax(edges, scores)
+        weights = weights if keep is None else weights * keep * keep_scale
+        out = head_sums(edges, weights, value)
+        if SCORES[kind] == "dot" and edge is not None:
+            out = out.index_add(0, target, (weights.unsqueeze(2) * by_head(edge)).flatten(1))
+        return out.to(dtype), out[:0], scores
+
+    def gradients(
+        self, edges: Edges, tensors: Tensors, options: Options, out: Outputs, needs: Sequence[bool], grads: Tensors
+    ) -> Gradients:
+        later = *out, grads[0], grads[2] if options[5] else None
+        *found, d_att = _BACKWARD.apply(edges, (*tensors, *later), (*options[:5], needs[3]))
+        return *found[:3], found[3] if needs[3] else None, d_att.sum(0) if needs[4] else None, None
+
+
+class _AttentionBackward(Op[Edges, Outputs]):
+    """The gradients of query, key, value and edge, and each target's part of that of att."""
+
+    schema = (
+        f"attention_backward({GRAPH}, {_INPUTS}, Tensor out, Tensor statistics, Tensor grad, "
+        f"Tensor? d_scores, {_OPTIONS}, bool with_edges) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+    )
+
+    def run(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
+        topology = topology_of(edges)
+        csrs, kernels = (topology.csr(False), topology.csr(True)), topology.backend.kernels
+        return kernels.attention_backward(*csrs, tensors[:6], tensors[6:], options[:5], options[5])
+
+    def fake(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
+        (query, key, value), kind = tensors[:3], SCORES[options[0]]
+        sums = sum_type(value.dtype)
+        of_keys = sums if kind == "gat" else value.dtype
+        return (
+            value.new_empty(query.shape, dtype=of_keys),
+            value.new_empty(key.shape, dtype=of_keys),
+            value.new_empty(value.shape),
+            value.new_empty((_per_edge(edges, options), key.shape[1] * options[5]), dtype=of_keys),
+            value.new_empty((query.shape[0], value.shape[1] * (kind == "gatv2")), dtype=sums),
+        )
+
+
+_ATTENTION, _BACKWARD = _Attention(), _AttentionBackward()
