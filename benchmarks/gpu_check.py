@@ -34,6 +34,7 @@ class Race(NamedTuple):
 RACES = [
     Race("products", 90, ["forward", "kernel", "backward"]),
     Race("layers", 60, ["layer", "build", "batches"]),
+    Race("attention", 50, ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv"]),
     Race("large graph", 80, ["kernel", "forward", "backward", "build", "layer"], ("large",)),
 ]
 

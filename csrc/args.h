@@ -163,8 +163,8 @@ struct AttentionBackwardArgs : Attention {
   const void* d_scores;  // as scores, or null
   void* delta;           // [targets, heads] in the type of sums: <grad, out>, from the first pass
   void* d_own;           // of target, or of source
-  void* d_second;        // att's for each target in the type of sums (null unless kGatV2), or value's
-  void* d_edge;          // in the first pass, or null
+  void* d_second;  // att's for each target in the type of sums (null unless kGatV2), or value's
+  void* d_edge;    // in the first pass, or null
 };
 
 // out = x / (1 - p), or 0 * x with chance p. Equal keys give equal masks.

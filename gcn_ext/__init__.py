@@ -15,8 +15,8 @@ from ._ops.functional import attention, edge_softmax, gcn_aggregate, relu_spmm, 
 from ._version import __version__
 
 __all__ = [
-    "GATConv",
     "GCN",
+    "GATConv",
     "GCNConv",
     "Graph",
     "SAGEConv",

@@ -58,7 +58,9 @@ def relu_spmm(
 ) -> Tensor:
     """See `gcn_ext.relu_spmm`."""
     messages = (x[edge_index[0].long()] + edge_attr).relu()
-    return _reduced(edge_index, messages, edge_weight, reduce, len(x) if num_targets is None else num_targets)
+    return _reduced(
+        edge_index, messages, edge_weight, reduce, len(x) if num_targets is None else num_targets
+    )
 
 
 def gcn_aggregate(
@@ -156,15 +158,21 @@ def _ends_in(edge_index: Tensor, targets: int) -> Tensor:
     return torch.arange(targets, device=edge_index.device).unsqueeze(1) == edge_index[1]
 
 
-def _reduced(edge_index: Tensor, messages: Tensor, weight: Tensor | None, reduce: str, targets: int) -> Tensor:
+def _reduced(
+    edge_index: Tensor, messages: Tensor, weight: Tensor | None, reduce: str, targets: int
+) -> Tensor:
     """`messages` are [..., E, features], and `weight` [E] or [E, heads]."""
     if weight is not None:
         weight = weight.unsqueeze(1) if weight.dim() == 1 else weight
-        messages = messages * weight.repeat_interleave(messages.shape[-1] // weight.shape[1], 1).to(messages.dtype)
+        messages = messages * weight.repeat_interleave(messages.shape[-1] // weight.shape[1], 1).to(
+            messages.dtype
+        )
     ends = _ends_in(edge_index, targets)
     if reduce in ("sum", "mean"):
         matrix = ends.to(messages.dtype)
-        return (matrix / matrix.sum(1, True).clamp(min=1) if reduce == "mean" else matrix) @ messages
+        return (
+            matrix / matrix.sum(1, True).clamp(min=1) if reduce == "mean" else matrix
+        ) @ messages
     if reduce not in ("max", "min"):
         raise ValueError(f"reduce is {reduce!r}; use 'sum', 'mean', 'max' or 'min'")
     rows = []

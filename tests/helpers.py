@@ -39,17 +39,20 @@ def hub_edges(nodes, hubs, device="cpu"):
     return edges[:, torch.randperm(edges.shape[1])].to(device)
 
 
-def close(actual, expected, dtype=None):
-    """Equal to the precision of `dtype`, relative to the largest expected value."""
+def close(actual, expected, dtype=None, least=1e-3):
+    """Equal to the precision of `dtype`, relative to the largest expected value, or to `least`."""
     assert actual.shape == expected.shape
     tolerance = TOLERANCE[dtype or actual.dtype]
     actual, expected = actual.detach().double().cpu(), expected.detach().double().cpu()
-    scale = max(float(expected.abs().max()), 1e-3) if expected.numel() else 1.0
+    scale = max(float(expected.abs().max()), least) if expected.numel() else 1.0
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * scale)
 
 
-def same_function(ours, theirs, *inputs):
-    """Values and gradients agree. `theirs` gets float64 copies on the CPU; None passes through."""
+def same_function(ours, theirs, *inputs, cancels=False):
+    """Values and gradients agree. `theirs` gets float64 copies on the CPU; None passes through.
+
+    Where a gradient is a sum whose terms `cancels`, errors are relative to the largest gradient.
+    """
     mine = [t if t is None else t.detach().requires_grad_() for t in inputs]
     exact = [t if t is None else t.detach().double().cpu().requires_grad_() for t in inputs]
     actual, expected = ours(*mine), theirs(*exact)
@@ -58,10 +61,12 @@ def same_function(ours, theirs, *inputs):
     actual.backward(seed)
     if expected.requires_grad:
         expected.backward(seed.double().cpu())
+    grads = [b.grad for b in exact if cancels and b is not None and b.grad is not None]
+    least = max([1e-3, *(float(grad.abs().max()) for grad in grads if grad.numel())])
     for a, b in zip(mine, exact, strict=True):
         if a is not None:
             assert a.grad.dtype == a.dtype
-            close(a.grad, torch.zeros_like(b) if b.grad is None else b.grad, actual.dtype)
+            close(a.grad, torch.zeros_like(b) if b.grad is None else b.grad, actual.dtype, least)
 
 
 def reads_are_free(device):

@@ -20,6 +20,11 @@ def test_cora(data):
     assert float(re.search(r"test accuracy: ([\d.]+)", output)[1]) > 80
 
 
+def test_gat(data):
+    output = example("gat.py", data / "planetoid/Cora", "--runs", 1, "--epochs", 30)
+    assert float(re.search(r"test accuracy: ([\d.]+)", output)[1]) > 75
+
+
 def test_paper_table(data):
     output = example("paper_table.py", data / "graphs/cora.npz", "--runs", 1, "--epochs", 20)
     assert len(re.findall(r"\| [\d.]+ ± 0.0 \| \d\d\.\d \|", output)) == 7

@@ -1,7 +1,8 @@
 // Attention in one pass, compiled once for each instruction set.
 //
 // One thread owns a row and takes its edges a chunk at a time: their scores, an online softmax, and
-// the weighted sum. Nothing is stored for an edge, so each backward pass works the weights out again.
+// the weighted sum. Nothing is stored for an edge, so each backward pass works the weights out
+// again.
 #pragma once
 
 #include "softmax_kernel.h"
@@ -15,7 +16,7 @@ class AttentionKernel {
   Space& space_;
   const Heads<S, W> heads_;
   const bool is_gat_;
-  const Dtype key_type_;     // these two of target, source and edge
+  const Dtype key_type_;  // these two of target, source and edge
   const int64_t key_width_;
   const S slope_, scale_;
   const Reader<S, W> target_, source_, value_, edge_;
@@ -41,7 +42,8 @@ class AttentionKernel {
     } else {
       Vector<int8_t, v.kSize> bytes;
       __builtin_memcpy(&bytes, keep, sizeof bytes);
-      return __builtin_convertvector(bytes, decltype(v.splat(0) < 0)) != 0 ? v.splat(scale) : v.splat(0);
+      return __builtin_convertvector(bytes, decltype(v.splat(0) < 0)) != 0 ? v.splat(scale)
+                                                                           : v.splat(0);
     }
   }
 
@@ -64,21 +66,26 @@ class AttentionKernel {
     for (int k = 0; edge_ && k < chunk.count; ++k) {
       const S* edge = edge_(chunk.edge[k]);
       const auto add = [&](const S* from, S* to) {
-        for_lanes<S, W>(key_width_, [=](auto v, int64_t c) { v.store(to + c, v.load(from + c) + v.load(edge + c)); });
+        for_lanes<S, W>(key_width_, [=](auto v, int64_t c) {
+          v.store(to + c, v.load(from + c) + v.load(edge + c));
+        });
         return to;
       };
       sources_[k] = add(sources_[k], with_edges_ + 2 * k * key_width_);
-      if (args_.score == Score::kDot) values_[k] = add(values_[k], with_edges_ + (2 * k + 1) * key_width_);
+      if (args_.score == Score::kDot)
+        values_[k] = add(values_[k], with_edges_ + (2 * k + 1) * key_width_);
     }
 
-    const S *const* targets = targets_, *const* sources = sources_, slope = slope_;
+    const S *const *targets = targets_, *const *sources = sources_, slope = slope_;
     const auto activated = [=](auto v, int64_t k, int64_t c) {
       const auto sum = v.load(sources[k] + c) + v.load(targets[k] + c);
       return sum > 0 ? sum : sum * slope;
     };
     S* const scores = scores_;
     if (is_gat_) {
-      for_numbers(chunk, [=](auto v, int k, int64_t n, int64_t h) { v.store(scores + n, activated(v, k, h)); });
+      for_numbers(chunk, [=](auto v, int k, int64_t n, int64_t h) {
+        v.store(scores + n, activated(v, k, h));
+      });
     } else if (args_.score == Score::kGatV2) {
       const S* att = static_cast<const S*>(args_.att);
       heads_.dots(chunk.count, scores, [=](auto v, int64_t k, int64_t c, auto sum) {
@@ -87,14 +94,15 @@ class AttentionKernel {
     } else {
       using V = Simd<S, W>;
       heads_.dots(chunk.count, targets, sources, scores);
-      for (int n = 0; n < chunk.count * heads_.padded; n += W) V::store(scores + n, V::load(scores + n) * scale_);
+      for (int n = 0; n < chunk.count * heads_.padded; n += W)
+        V::store(scores + n, V::load(scores + n) * scale_);
     }
   }
 
   // Adds what the scores' gradients give to the row's own key, to `sums`; and under kGatV2, what
   // they give to att, after those.
   void add_key_gradient(const Chunk& chunk, bool by_source, S* d_scores, S* sums) const {
-    const S *const* targets = targets_, *const* sources = sources_, slope = slope_;
+    const S *const *targets = targets_, *const *sources = sources_, slope = slope_;
     if (is_gat_) {
       for_numbers(chunk, [=](auto v, int k, int64_t n, int64_t h) {
         const auto d = v.load(d_scores + n);
@@ -102,17 +110,20 @@ class AttentionKernel {
         v.store(d_scores + n, through), v.store(sums + h, v.load(sums + h) + through);
       });
     } else if (args_.score == Score::kGatV2) {
-      heads_.template fold<2>(chunk.count, sums, [=](auto v, int64_t k, int64_t n, int64_t c, auto* sum) {
-        const auto input = v.load(sources[k] + c) + v.load(targets[k] + c), d = v.splat(d_scores[n]);
-        const auto through = input > 0 ? d : d * slope;
-        sum[0] += through, sum[1] = v.fma(through, input, sum[1]);
-      });
+      heads_.template fold<2>(chunk.count, sums,
+                              [=](auto v, int64_t k, int64_t n, int64_t c, auto* sum) {
+                                const auto input = v.load(sources[k] + c) + v.load(targets[k] + c),
+                                           d = v.splat(d_scores[n]);
+                                const auto through = input > 0 ? d : d * slope;
+                                sum[0] += through, sum[1] = v.fma(through, input, sum[1]);
+                              });
     } else {
       heads_.add_weighted(chunk.count, d_scores, by_source ? targets : sources, sums);
     }
   }
 
-  void write_edge_gradients(const AttentionBackwardArgs& args, const Chunk& chunk, const S* d_scores, const S* grad, S* to) const {
+  void write_edge_gradients(const AttentionBackwardArgs& args, const Chunk& chunk,
+                            const S* d_scores, const S* grad, S* to) const {
     const S *att = static_cast<const S*>(args.att), slope = slope_;
     for (int k = 0; k < chunk.count; ++k) {
       const S *target = targets_[k], *source = sources_[k], *numbers = d_scores + k * heads_.padded;
@@ -131,12 +142,21 @@ class AttentionKernel {
 
  public:
   AttentionKernel(const Attention& args, Space& space)
-      : args_(args), space_(space), heads_(args.heads, args.width, space), is_gat_(args.score == Score::kGat),
-        key_type_(is_gat_ ? sum_type(args.dtype) : args.dtype), key_width_(is_gat_ ? args.heads : args.width),
-        slope_(static_cast<S>(args.slope)), scale_(args.score == Score::kDot ? 1 / __builtin_sqrt(heads_.channels) : 1),
-        target_(args.target, key_type_, key_width_, heads_.chunk, space), source_(args.source, key_type_, key_width_, heads_.chunk, space),
-        value_(args.value, args.dtype, args.width, heads_.chunk, space), edge_(args.edge, key_type_, key_width_, 1, space),
-        scores_(heads_.numbers(space)), with_edges_(space.take<S>(2 * heads_.chunk * key_width_)), sums_(space.take<S>(heads_.sum_size())) {}
+      : args_(args),
+        space_(space),
+        heads_(args.heads, args.width, space),
+        is_gat_(args.score == Score::kGat),
+        key_type_(is_gat_ ? sum_type(args.dtype) : args.dtype),
+        key_width_(is_gat_ ? args.heads : args.width),
+        slope_(static_cast<S>(args.slope)),
+        scale_(args.score == Score::kDot ? 1 / __builtin_sqrt(heads_.channels) : 1),
+        target_(args.target, key_type_, key_width_, heads_.chunk, space),
+        source_(args.source, key_type_, key_width_, heads_.chunk, space),
+        value_(args.value, args.dtype, args.width, heads_.chunk, space),
+        edge_(args.edge, key_type_, key_width_, 1, space),
+        scores_(heads_.numbers(space)),
+        with_edges_(space.take<S>(2 * heads_.chunk * key_width_)),
+        sums_(space.take<S>(heads_.sum_size())) {}
 
   void run(const AttentionArgs& args, const Share& share) {
     OnlineSoftmax<S, W> softmax(heads_.padded, space_);
@@ -149,11 +169,15 @@ class AttentionKernel {
       for_chunks(args.csr, row, args.loops, heads_.chunk, ahead, [&](const Chunk& chunk) {
         score(chunk, false, row);
         if (all_scores) {
-          for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) { v.store(all_scores + chunk.edge[k] * heads + h, v.load(scores + n)); });
+          for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
+            v.store(all_scores + chunk.edge[k] * heads + h, v.load(scores + n));
+          });
         }
         softmax.add(chunk.count, scores);
         if (args.keep) {
-          for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) { v.store(scores + n, v.load(scores + n) * dropout(v, chunk.edge[k], h)); });
+          for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
+            v.store(scores + n, v.load(scores + n) * dropout(v, chunk.edge[k], h));
+          });
         }
         if (!is_first) heads_.scale(sums_, softmax.shrink);
         heads_.add_weighted(chunk.count, scores, values_, sums_), is_first = false;
@@ -162,30 +186,39 @@ class AttentionKernel {
       write_row<S, W>(args.dtype, args.out, row, args.width, heads_.as_row(sums_));
       S* const statistics = static_cast<S*>(args.statistics) + 2 * row * heads;
       for_lanes<S, W>(heads, [&](auto v, int64_t h) {
-        v.store(statistics + h, v.load(softmax.peak + h)), v.store(statistics + heads + h, v.load(softmax.total + h));
+        v.store(statistics + h, v.load(softmax.peak + h)),
+            v.store(statistics + heads + h, v.load(softmax.total + h));
       });
     }
   }
 
   void run(const AttentionBackwardArgs& args, const Share& share) {
-    const Reader<S, W> grad(args.grad, args.dtype, args.width, heads_.chunk, space_), out(args.out, args.dtype, args.width, 1, space_);
-    S *const scores = scores_, *const changes = heads_.numbers(space_), *const spare = space_.take<S>(args.width);
-    S *const key_sums = space_.take<S>(2 * heads_.sum_size()), *const att_sums = key_sums + heads_.sum_size();
+    const Reader<S, W> grad(args.grad, args.dtype, args.width, heads_.chunk, space_),
+        out(args.out, args.dtype, args.width, 1, space_);
+    S *const scores = scores_, *const changes = heads_.numbers(space_),
+             *const spare = space_.take<S>(args.width);
+    S *const key_sums = space_.take<S>(2 * heads_.sum_size()), *const att_sums =
+                                                                   key_sums + heads_.sum_size();
     S* const deltas = static_cast<S*>(args.delta);
-    const S *statistics = static_cast<const S*>(args.statistics), *extra = static_cast<const S*>(args.d_scores);
+    const S *statistics = static_cast<const S*>(args.statistics),
+            *extra = static_cast<const S*>(args.d_scores);
     const S *att = static_cast<const S*>(args.att), *grads[kMaxChunk], scale = scale_;
     const bool by_source = args.by_source;
     const int64_t heads = args.heads;
     const auto ahead = [&](int32_t node, int64_t edge) {
       fetch(by_source, node, edge);
-      if (by_source) grad.fetch(node), prefetch<1>(statistics + 2 * node * heads, 0), prefetch<1>(deltas + node * heads, 0);
+      if (by_source)
+        grad.fetch(node), prefetch<1>(statistics + 2 * node * heads, 0),
+            prefetch<1>(deltas + node * heads, 0);
     };
 
     for (int64_t row = share.first; row < share.last; ++row) {
       if (!by_source) {
         const S *own_grad = grad(row), *own_out = out(row);
         heads_.dots(1, &own_grad, &own_out, changes);
-        for_lanes<S, W>(heads, [&](auto v, int64_t h) { v.store(deltas + row * heads + h, v.load(changes + h)); });
+        for_lanes<S, W>(heads, [&](auto v, int64_t h) {
+          v.store(deltas + row * heads + h, v.load(changes + h));
+        });
       }
       heads_.fill(sums_, 0), heads_.fill(key_sums, 0), heads_.fill(att_sums, 0);
       for_chunks(args.csr, row, args.loops, heads_.chunk, ahead, [&](const Chunk& chunk) {
@@ -199,9 +232,11 @@ class AttentionKernel {
         exponentiate<S, W>(chunk.count * heads_.padded, scores);
         // Now `scores` become the weights, and `changes` the gradients of the scores.
         for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
-          const auto share = v.load(scores + n) * v.load(statistics + (2 * target(k) + 1) * heads + h);
+          const auto share =
+              v.load(scores + n) * v.load(statistics + (2 * target(k) + 1) * heads + h);
           const auto kept = args.keep ? dropout(v, chunk.edge[k], h) : v.splat(1);
-          auto change = share * (kept * v.load(changes + n) - v.load(deltas + target(k) * heads + h));
+          auto change =
+              share * (kept * v.load(changes + n) - v.load(deltas + target(k) * heads + h));
           if (extra) change += v.load(extra + chunk.edge[k] * heads + h);
           v.store(scores + n, share * kept), v.store(changes + n, change * scale);
         });
@@ -211,10 +246,14 @@ class AttentionKernel {
       });
 
       if (!is_gat_) heads_.as_row(key_sums);
-      if (att) for_lanes<S, W>(args.width, [&](auto v, int64_t c) { v.store(key_sums + c, v.load(key_sums + c) * v.load(att + c)); });
+      if (att)
+        for_lanes<S, W>(args.width, [&](auto v, int64_t c) {
+          v.store(key_sums + c, v.load(key_sums + c) * v.load(att + c));
+        });
       write_row<S, W>(key_type_, args.d_own, row, key_width_, key_sums);
       if (args.d_second) {
-        write_row<S, W>(by_source ? args.dtype : sum_type(args.dtype), args.d_second, row, args.width, heads_.as_row(by_source ? sums_ : att_sums));
+        write_row<S, W>(by_source ? args.dtype : sum_type(args.dtype), args.d_second, row,
+                        args.width, heads_.as_row(by_source ? sums_ : att_sums));
       }
     }
   }

@@ -41,7 +41,8 @@ struct Chunk {
 // Calls body(chunk) until a row is done. `loops` is as in Attention. Before each entry, it calls
 // ahead(node, edge) for a later one.
 template <class Ahead, class Body>
-GCN_INLINE void for_chunks(const Csr& csr, int64_t row, int32_t loops, int size, const Ahead& ahead, const Body& body) {
+GCN_INLINE void for_chunks(const Csr& csr, int64_t row, int32_t loops, int size, const Ahead& ahead,
+                           const Body& body) {
   constexpr int kAhead = 12;
   const int64_t end = csr.rowptr[row + 1], skipped = loops < 0 ? -1 : row;
   bool needs_loop = row < loops;
@@ -125,7 +126,8 @@ class Reader {
 template <template <class, int> class Kernel, int kBytes, class Args>
 void run_typed(const Args& args, const Share& share) {
   Space space(share, args.width);
-  if (args.dtype == Dtype::kFloat64) return Kernel<double, kBytes / 8>(args, space).run(args, share);
+  if (args.dtype == Dtype::kFloat64)
+    return Kernel<double, kBytes / 8>(args, space).run(args, share);
   Kernel<float, kBytes / 4>(args, space).run(args, share);
 }
 

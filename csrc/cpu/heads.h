@@ -47,12 +47,14 @@ class Heads {
     }
     for (int64_t k = 0; k < count; ++k) {
       GCN_UNROLL
-      for (int s = 0; s < kSlots; ++s) step(v, k, k * padded + slot[s].head, slot[s].offset, sum[s]);
+      for (int s = 0; s < kSlots; ++s)
+        step(v, k, k * padded + slot[s].head, slot[s].offset, sum[s]);
     }
     GCN_UNROLL
     for (int s = 0; s < kSlots; ++s) {
       GCN_UNROLL
-      for (int j = 0; j < kSums; ++j) v.store(place(s, j), kCarry ? sum[s][j] : sum[s][j] + v.load(place(s, j)));
+      for (int j = 0; j < kSums; ++j)
+        v.store(place(s, j), kCarry ? sum[s][j] : sum[s][j] + v.load(place(s, j)));
     }
   }
 
@@ -61,7 +63,11 @@ class Heads {
   const int64_t width, channels;
 
   Heads(int count, int64_t columns, Space& space)
-      : heads(count), padded(padded_heads(count, W)), chunk(chunk_for(columns)), width(columns), channels(columns / count) {
+      : heads(count),
+        padded(padded_heads(count, W)),
+        chunk(chunk_for(columns)),
+        width(columns),
+        channels(columns / count) {
     while (lanes_ > 1 && lanes_ > channels) lanes_ = lanes_ > 4 ? lanes_ / 2 : 1;
     const int64_t each = ceil_div(channels, lanes_);
     table_ = space.take<Slot>(slots_ = heads * each);
@@ -105,7 +111,8 @@ class Heads {
       S* const to = lanes == 1 ? out : partial_;
       for (int64_t i = 0, end = int64_t{count} * padded * lanes; i < end; i += W) {
         const auto a = V::load(partial_ + 2 * i), b = V::load(partial_ + 2 * i + W);
-        V::store(to + i, shuffle(a, b, [](int j) { return 2 * j; }) + shuffle(a, b, [](int j) { return 2 * j + 1; }));
+        V::store(to + i, shuffle(a, b, [](int j) { return 2 * j; }) +
+                             shuffle(a, b, [](int j) { return 2 * j + 1; }));
       }
     }
   }

@@ -15,8 +15,17 @@ namespace {
 
 template <int kBytes, int kRegisters>
 constexpr Kernels make_kernels(const char* name) {
-  return {name, spmm_rows<kBytes, (kRegisters > 16 ? 16 : 12)>, sddmm_edges<kBytes>,
-          multiply_block<kBytes, kRegisters>, dropout_blocks<kBytes>, run_typed<MessageKernel, kBytes>, run_typed<MessageKernel, kBytes>, run_typed<MessageKernel, kBytes>, run_typed<SoftmaxKernel, kBytes>, run_typed<AttentionKernel, kBytes>, run_typed<AttentionKernel, kBytes>};
+  return {name,
+          spmm_rows<kBytes, (kRegisters > 16 ? 16 : 12)>,
+          sddmm_edges<kBytes>,
+          multiply_block<kBytes, kRegisters>,
+          dropout_blocks<kBytes>,
+          run_typed<MessageKernel, kBytes>,
+          run_typed<MessageKernel, kBytes>,
+          run_typed<MessageKernel, kBytes>,
+          run_typed<SoftmaxKernel, kBytes>,
+          run_typed<AttentionKernel, kBytes>,
+          run_typed<AttentionKernel, kBytes>};
 }
 
 }  // namespace

@@ -37,7 +37,9 @@ class MessageKernel {
     for (int k = 0; edge_ && k < chunk.count; ++k) {
       const S *x = rows_[k], *edge = edge_(chunk.edge[k]);
       S* to = spare_ + k * args_.width;
-      for_lanes<S, W>(args_.width, [=](auto v, int64_t c) { v.store(to + c, v.relu(v.load(x + c) + v.load(edge + c))); });
+      for_lanes<S, W>(args_.width, [=](auto v, int64_t c) {
+        v.store(to + c, v.relu(v.load(x + c) + v.load(edge + c)));
+      });
       rows_[k] = to;
     }
   }
@@ -47,14 +49,15 @@ class MessageKernel {
     const S sign = args_.reduce == Reduce::kMin ? -1 : 1, step = first_wins ? 0 : 1;
     S marks[kMaxChunk];
     for (int k = 0; k < chunk.count; ++k) marks[k] = first_wins ? static_cast<S>(chunk.edge[k]) : 1;
-    const S *weights = weights_, *const* rows = rows_;
-    heads_.template fold<2, true>(chunk.count, sums_, [=, &marks](auto v, int64_t k, int64_t number, int64_t c, auto* state) {
-      const auto message = v.load(rows[k] + c) * (weights[number] * sign), best = state[0];
-      const auto count = message == best ? state[1] + step : state[1];
-      const auto kept = message > best ? message : best;
-      state[1] = message > best ? v.splat(marks[k]) : count;
-      state[0] = message == message ? kept : message;  // a NaN then stays
-    });
+    const S *weights = weights_, *const *rows = rows_;
+    heads_.template fold<2, true>(
+        chunk.count, sums_, [=, &marks](auto v, int64_t k, int64_t number, int64_t c, auto* state) {
+          const auto message = v.load(rows[k] + c) * (weights[number] * sign), best = state[0];
+          const auto count = message == best ? state[1] + step : state[1];
+          const auto kept = message > best ? message : best;
+          state[1] = message > best ? v.splat(marks[k]) : count;
+          state[0] = message == message ? kept : message;  // a NaN then stays
+        });
   }
 
   void finish_extremum(const ReduceArgs& args, int64_t row) {
@@ -73,8 +76,14 @@ class MessageKernel {
 
  public:
   MessageKernel(const Messages& args, Space& space)
-      : args_(args), space_(space), heads_(args.heads, args.width, space), x_(reader(args.x)), edge_(args.edge, args.dtype, args.width, 1, space),
-        weights_(heads_.numbers(space)), spare_(space.take<S>(heads_.chunk * args.width)), sums_(space.take<S>(2 * heads_.sum_size())) {
+      : args_(args),
+        space_(space),
+        heads_(args.heads, args.width, space),
+        x_(reader(args.x)),
+        edge_(args.edge, args.dtype, args.width, 1, space),
+        weights_(heads_.numbers(space)),
+        spare_(space.take<S>(heads_.chunk * args.width)),
+        sums_(space.take<S>(2 * heads_.sum_size())) {
     for (int i = 0; i < heads_.chunk * heads_.padded; ++i) weights_[i] = 1;
   }
 
@@ -91,7 +100,8 @@ class MessageKernel {
       }
       for_chunks(csr, row, -1, heads_.chunk, ahead, [&](const Chunk& chunk) {
         x_.read(chunk, true, row, rows_), complete(chunk);
-        is_sum ? heads_.add_weighted(chunk.count, weights_, rows_, sums_) : keep_largest(chunk, args.first_wins);
+        is_sum ? heads_.add_weighted(chunk.count, weights_, rows_, sums_)
+               : keep_largest(chunk, args.first_wins);
       });
       is_sum ? write(args.out, row, heads_.as_row(sums_)) : finish_extremum(args, row);
     }
@@ -105,15 +115,18 @@ class MessageKernel {
     const int64_t width = args.width;
     const auto ahead = [&](int32_t node, int64_t edge) {
       grad.fetch(node), result.fetch(node), fetch_edge(edge);
-      for (int64_t at = 0, bytes = width * size_of(args.dtype); keeps && at < lesser<int64_t>(bytes, 16 * kLine); at += kLine) {
+      for (int64_t at = 0, bytes = width * size_of(args.dtype);
+           keeps && at < lesser<int64_t>(bytes, 16 * kLine); at += kLine) {
         prefetch<1, true>(args.d_edge, edge * bytes + at);
       }
     };
-    const S *weights = weights_, *const* rows = rows_;
-    const auto add = [=, &grads, &results](auto v, int64_t k, int64_t number, int64_t c, auto* sum) {
+    const S *weights = weights_, *const *rows = rows_;
+    const auto add = [=, &grads, &results](auto v, int64_t k, int64_t number, int64_t c,
+                                           auto* sum) {
       const auto unweighted = v.load(rows[k] + c), none = v.splat(0);
       auto through = v.load(grads[k] + c) * weights[number];
-      if (!is_sum) through = unweighted * weights[number] == v.load(results[k] + c) ? through : none;
+      if (!is_sum)
+        through = unweighted * weights[number] == v.load(results[k] + c) ? through : none;
       if (has_relu) through = unweighted <= 0 ? none : through;
       if (keeps) v.store(passed + k * width + c, through);
       *sum += through;
@@ -125,7 +138,8 @@ class MessageKernel {
         grad.read(chunk, true, row, grads);
         if (!is_sum) result.read(chunk, true, row, results);
         heads_.template fold<1>(chunk.count, sums_, add);
-        for (int k = 0; keeps && k < chunk.count; ++k) write(args.d_edge, chunk.edge[k], passed + k * width);
+        for (int k = 0; keeps && k < chunk.count; ++k)
+          write(args.d_edge, chunk.edge[k], passed + k * width);
       });
       write(args.d_x, row, heads_.as_row(sums_));
     }
@@ -140,7 +154,8 @@ class MessageKernel {
       chunk.count = static_cast<int>(lesser<int64_t>(heads_.chunk, share.last - first));
       for (int k = 0; k < chunk.count; ++k) {
         const int64_t edge = chunk.edge[k] = first + k, later = lesser(edge + 12, args.edges - 1);
-        x_.fetch(args.source[later]), grad.fetch(args.target[later]), result.fetch(args.target[later]);
+        x_.fetch(args.source[later]), grad.fetch(args.target[later]),
+            result.fetch(args.target[later]);
         rows_[k] = x_(args.source[edge], k), grads[k] = grad(args.target[edge], k);
       }
       complete(chunk);
@@ -150,7 +165,8 @@ class MessageKernel {
         for (int h = 0; h < args.heads; ++h) {
           const S weight = weights_[k * heads_.padded + h];
           const auto select = [=](auto v, int64_t c) {
-            v.store(to + c, v.load(from + c) * weight == v.load(reached + c) ? v.load(from + c) : v.splat(0));
+            v.store(to + c, v.load(from + c) * weight == v.load(reached + c) ? v.load(from + c)
+                                                                             : v.splat(0));
           };
           for_lanes<S, W>((h + 1) * heads_.channels, select, h * heads_.channels);
         }

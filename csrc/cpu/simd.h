@@ -149,7 +149,8 @@ GCN_INLINE Vector<T, kLanes> exp_of_negative(Vector<T, kLanes> x) {
   T factor = kSingle ? 5040. : 6227020800.;  // 7! and 13!
   auto sum = S::splat(1 / factor);
   GCN_UNROLL
-  for (int power = kSingle ? 7 : 13; power > 0; --power) sum = S::fma(sum, r, S::splat(1 / (factor /= power)));
+  for (int power = kSingle ? 7 : 13; power > 0; --power)
+    sum = S::fma(sum, r, S::splat(1 / (factor /= power)));
   const auto scale = bits_as<typename S::Vec>(bits_as<Ints>(shifted) << (kSingle ? 23 : 52));
   return x < static_cast<T>(kSingle ? -80 : -700) ? typename S::Vec{} : sum * scale;
 }

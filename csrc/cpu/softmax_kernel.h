@@ -18,7 +18,8 @@ class OnlineSoftmax {
   GCN_INLINE Vec across_edges(Vec v, const Combine& combine) const {
     if constexpr (kDistance > 0) {
       if (kDistance >= padded_) {
-        return across_edges<kDistance / 2>(combine(v, shuffle(v, v, [](int i) { return i ^ kDistance; })), combine);
+        return across_edges<kDistance / 2>(
+            combine(v, shuffle(v, v, [](int i) { return i ^ kDistance; })), combine);
       }
     }
     return v;
@@ -29,12 +30,17 @@ class OnlineSoftmax {
   S* const shrink;  // what the latest chunk did to the weights before it
 
   OnlineSoftmax(int padded, Space& space)
-      : padded_(padded), period_(padded > W ? padded : W), peak(space.take<S>(period_)), total(space.take<S>(period_)), shrink(space.take<S>(period_)) {}
+      : padded_(padded),
+        period_(padded > W ? padded : W),
+        peak(space.take<S>(period_)),
+        total(space.take<S>(period_)),
+        shrink(space.take<S>(period_)) {}
 
   void start() {
     // Finite, so that a score of -inf gets a weight of 0 and not NaN.
     constexpr S kLowest = sizeof(S) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
-    for (int c = 0; c < period_; c += W) V::store(peak + c, V::splat(kLowest)), V::store(total + c, Vec{});
+    for (int c = 0; c < period_; c += W)
+      V::store(peak + c, V::splat(kLowest)), V::store(total + c, Vec{});
   }
 
   // Turns scores [count, padded] into exp(score - peak).
@@ -44,7 +50,8 @@ class OnlineSoftmax {
     S place[W];
     for (int i = 0; i < W; ++i) place[i] = i;
     const auto load = [&](int i) {
-      return V::load(place) < static_cast<S>(end - i) ? V::load(scores + i) : V::splat(-__builtin_inf());
+      return V::load(place) < static_cast<S>(end - i) ? V::load(scores + i)
+                                                      : V::splat(-__builtin_inf());
     };
     for (int c = 0; c < period_; c += W) {
       const Vec before = V::load(peak + c);
@@ -88,7 +95,11 @@ class SoftmaxKernel {
 
  public:
   SoftmaxKernel(const SoftmaxArgs& args, Space& space)
-      : heads_(static_cast<int>(args.width)), padded_(padded_heads(heads_, W)), chunk_(chunk_for(heads_)), softmax_(padded_, space), numbers_(space.zeros<S>(chunk_ * padded_ + W)) {}
+      : heads_(static_cast<int>(args.width)),
+        padded_(padded_heads(heads_, W)),
+        chunk_(chunk_for(heads_)),
+        softmax_(padded_, space),
+        numbers_(space.zeros<S>(chunk_ * padded_ + W)) {}
 
   void run(const SoftmaxArgs& args, const Share& share) {
     const S* scores = static_cast<const S*>(args.scores);
@@ -98,7 +109,9 @@ class SoftmaxKernel {
     };
     const auto each = [&](const Chunk& chunk, const auto& body) {
       for (int k = 0; k < chunk.count; ++k) {
-        for_lanes<S, W>(heads_, [&](auto v, int64_t h) { body(v, numbers_ + k * padded_ + h, chunk.edge[k] * heads_ + h, h); });
+        for_lanes<S, W>(heads_, [&](auto v, int64_t h) {
+          body(v, numbers_ + k * padded_ + h, chunk.edge[k] * heads_ + h, h);
+        });
       }
     };
     const auto write = [&](const Chunk& chunk) {
@@ -110,7 +123,9 @@ class SoftmaxKernel {
       const bool is_short = args.csr.rowptr[row + 1] - args.csr.rowptr[row] <= chunk_;
       softmax_.start();
       for_chunks(args.csr, row, -1, chunk_, ahead, [&](const Chunk& chunk) {
-        each(chunk, [&](auto v, S* number, int64_t place, int64_t) { v.store(number, v.load(scores + place)); });
+        each(chunk, [&](auto v, S* number, int64_t place, int64_t) {
+          v.store(number, v.load(scores + place));
+        });
         softmax_.add(chunk.count, numbers_);
         if (is_short) softmax_.finish(), write(chunk);
       });

@@ -23,12 +23,16 @@ class Scores {
   const S slope_, scale_;
 
   __device__ __forceinline__ Scores(const Attention& args, const HeadLayout& layout, Lane lane)
-      : args_(args), lane_(layout, lane), group_bits_(lane.bits), slope_(static_cast<S>(args.slope)),
+      : args_(args),
+        lane_(layout, lane),
+        group_bits_(lane.bits),
+        slope_(static_cast<S>(args.slope)),
         scale_(args.score == Score::kDot ? 1 / std::sqrt(static_cast<S>(layout.channels)) : 1) {}
 
   // Calls body(edge) equally often in the whole warp. A row's added loop comes first.
   template <class Body>
-  __device__ __forceinline__ void for_edges(Task task, bool leads, bool by_source, const Body& body) const {
+  __device__ __forceinline__ void for_edges(Task task, bool leads, bool by_source,
+                                            const Body& body) const {
     const Csr& csr = args_.csr;
     const int count = task.end - task.begin, longest = longest_in_warp(count, group_bits_);
     int32_t node = task.row, next = 0;
@@ -36,13 +40,17 @@ class Scores {
     bool exists = leads && task.row < args_.loops;
 #pragma unroll 1
     for (int done = 0; done <= longest; ++done) {
-      if (done < count) next = __ldg(csr.col + task.begin + done), next_id = edge_of(csr, task.begin + done);
-      if (done > 0 || args_.loops >= 0) body(Edge{exists, id, by_source ? task.row : node, by_source ? node : task.row});
+      if (done < count)
+        next = __ldg(csr.col + task.begin + done), next_id = edge_of(csr, task.begin + done);
+      if (done > 0 || args_.loops >= 0)
+        body(Edge{exists, id, by_source ? task.row : node, by_source ? node : task.row});
       node = next, id = next_id, exists = done < count && (args_.loops < 0 || next != task.row);
     }
   }
 
-  __device__ __forceinline__ int64_t place(int64_t row) const { return row * args_.heads + lane_.head; }
+  __device__ __forceinline__ int64_t place(int64_t row) const {
+    return row * args_.heads + lane_.head;
+  }
 
   __device__ __forceinline__ P at(Rows rows, int64_t row, int64_t column) const {
     return pack_at<T, kVector>(rows, row, column);
@@ -56,14 +64,18 @@ class Scores {
 
   __device__ __forceinline__ P value(Edge e, int64_t column) const {
     P value = at(args_.value, e.source, column);
-    if (args_.edge.data && args_.score == Score::kDot) value.add_scaled(1, at(args_.edge, e.id, column));
+    if (args_.edge.data && args_.score == Score::kDot)
+      value.add_scaled(1, at(args_.edge, e.id, column));
     return value;
   }
 
   // What kGat and kGatV2 pass to their leaky ReLU.
   __device__ __forceinline__ S gat_input(Edge e) const {
-    const auto of = [&](Rows rows, int64_t row) { return number_at<S>(rows.data, row * rows.stride + lane_.head); };
-    return of(args_.source, e.source) + (args_.edge.data ? of(args_.edge, e.id) : 0) + of(args_.target, e.target);
+    const auto of = [&](Rows rows, int64_t row) {
+      return number_at<S>(rows.data, row * rows.stride + lane_.head);
+    };
+    return of(args_.source, e.source) + (args_.edge.data ? of(args_.edge, e.id) : 0) +
+           of(args_.target, e.target);
   }
 
   __device__ __forceinline__ P gatv2_input(Edge e, int64_t column) const {
@@ -84,7 +96,8 @@ class Scores {
       const P input = gatv2_input(e, column);
       S sum = 0;
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) sum += number_at<S>(args_.att, column + i) * (input.v[i] * leak(input.v[i]));
+      for (int i = 0; i < kVector; ++i)
+        sum += number_at<S>(args_.att, column + i) * (input.v[i] * leak(input.v[i]));
       return sum;
     });
   }
@@ -118,7 +131,8 @@ class Forward : public Scores<T, kVector> {
   using Args = WithLayout<AttentionArgs>;
   using State = Values<S, kVector + 2>;  // the sum, the largest score, and the sum of exponentials
 
-  __device__ __forceinline__ Forward(const Args& args, const Launch&, Lane lane) : Base(args, args.layout, lane), args_(args) {}
+  __device__ __forceinline__ Forward(const Args& args, const Launch&, Lane lane)
+      : Base(args, args.layout, lane), args_(args) {}
 
   __device__ __forceinline__ State reduce(Task task, bool leads) const {
     State state = {};
@@ -137,9 +151,11 @@ class Forward : public Scores<T, kVector> {
   }
 
   __device__ __forceinline__ void merge(State& state, const State& later) const {
-    const auto shrink = merge_softmax(state.v[kVector], state.v[kVector + 1], later.v[kVector], later.v[kVector + 1]);
+    const auto shrink = merge_softmax(state.v[kVector], state.v[kVector + 1], later.v[kVector],
+                                      later.v[kVector + 1]);
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) state.v[i] = state.v[i] * shrink.v[0] + later.v[i] * shrink.v[1];
+    for (int i = 0; i < kVector; ++i)
+      state.v[i] = state.v[i] * shrink.v[0] + later.v[i] * shrink.v[1];
   }
 
   __device__ __forceinline__ void finish(int32_t row, const State& state) const {
@@ -147,7 +163,8 @@ class Forward : public Scores<T, kVector> {
     P out = {};
     out.add_scaled(share, P::from(state.v));
     this->store(args_.out, row, out);
-    if (lane_.speaks) this->statistics(row)[0] = state.v[kVector], this->statistics(row)[args_.heads] = share;
+    if (lane_.speaks)
+      this->statistics(row)[0] = state.v[kVector], this->statistics(row)[args_.heads] = share;
   }
 };
 
@@ -167,7 +184,8 @@ class Backward : public Scores<T, kVector> {
   }
 
   // Adds what the gradient of one edge's score gives to the row's own key and to att.
-  __device__ __forceinline__ void add_key_gradient(Edge e, S change, S weight, P& own, P& second) const {
+  __device__ __forceinline__ void add_key_gradient(Edge e, S change, S weight, P& own,
+                                                   P& second) const {
     const int64_t column = lane_.column;
     if (args_.score == Score::kGat) {
       const S through = change * this->leak(this->gat_input(e));
@@ -185,7 +203,8 @@ class Backward : public Scores<T, kVector> {
         if (!args_.by_source) second.v[i] += through * input.v[i];
       }
     } else {
-      own.add_scaled(change, args_.by_source ? this->at(args_.target, e.target, column) : this->key(e, column));
+      own.add_scaled(change, args_.by_source ? this->at(args_.target, e.target, column)
+                                             : this->key(e, column));
       if (args_.d_edge) {
         d_edge.add_scaled(change, this->at(args_.target, e.target, column));
         d_edge.add_scaled(weight, this->at(args_.grad, e.target, column));
@@ -199,7 +218,8 @@ class Backward : public Scores<T, kVector> {
   using State = Values<S, 2 * kVector>;  // for d_own and d_second
   static constexpr int kBlocksPerSm = kVector == 8 ? 1 : 2;
 
-  __device__ __forceinline__ Backward(const Args& args, const Launch&, Lane lane) : Base(args, args.layout, lane), args_(args) {}
+  __device__ __forceinline__ Backward(const Args& args, const Launch&, Lane lane)
+      : Base(args, args.layout, lane), args_(args) {}
 
   __device__ __forceinline__ State reduce(Task task, bool leads) const {
     const bool by_source = args_.by_source;
@@ -219,7 +239,8 @@ class Backward : public Scores<T, kVector> {
       const S* statistics = this->statistics(e.target);
       const S below = score - __ldg(statistics), kept = this->dropout(e);
       const S share = std::exp(below > 0 ? 0 : below) * __ldg(statistics + args_.heads);
-      S change = share * (kept * d_weight - (by_source ? deltas[this->place(e.target)] : own_delta));
+      S change =
+          share * (kept * d_weight - (by_source ? deltas[this->place(e.target)] : own_delta));
       if (args_.d_scores) change += number_at<S>(args_.d_scores, this->place(e.id));
       add_key_gradient(e, change * this->scale_, share * kept, own, second);
       if (by_source) second.add_scaled(share * kept, this->at(args_.grad, e.target, lane_.column));
@@ -241,7 +262,8 @@ class Backward : public Scores<T, kVector> {
     if (args_.by_source) return this->store(args_.d_second, row, P::from(state.v + kVector));
     if (!args_.d_second || !lane_.active) return;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) static_cast<S*>(args_.d_second)[row * args_.width + lane_.column + i] = state.v[kVector + i];
+    for (int i = 0; i < kVector; ++i)
+      static_cast<S*>(args_.d_second)[row * args_.width + lane_.column + i] = state.v[kVector + i];
   }
 };
 

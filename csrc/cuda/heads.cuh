@@ -13,7 +13,8 @@ template <class Body>
 void with_whole_or_single(Dtype dtype, int vector, const Body& body) {
   with_vector(dtype, vector, [&](auto given) {
     using V = decltype(given);
-    body(Vector<typename V::Type, (sizeof(typename V::Type) * V::kVector == 16 ? V::kVector : 1)>{});
+    body(
+        Vector<typename V::Type, (sizeof(typename V::Type) * V::kVector == 16 ? V::kVector : 1)>{});
   });
 }
 
@@ -30,7 +31,9 @@ struct HeadLayout {
     if (launch.vector * size_of(dtype) != 16) launch.vector = 1;
     const int64_t packs = channels / launch.vector;
     while (1 << head_bits < std::min<int64_t>(packs, kWarp)) ++head_bits;
-    for (group_bits = head_bits; 1 << group_bits < std::min<int64_t>(int64_t{heads} << head_bits, kWarp);) ++group_bits;
+    for (group_bits = head_bits;
+         1 << group_bits < std::min<int64_t>(int64_t{heads} << head_bits, kWarp);)
+      ++group_bits;
     launch.lanes = 1 << group_bits;
     column_tiles = ceil_div(packs, 1 << head_bits);
     tiles = column_tiles * ceil_div(heads, 1 << (group_bits - head_bits));
@@ -49,10 +52,12 @@ struct HeadLane {
   int64_t start;          // of this lane's share of a dot product
   int64_t column;         // of its own pack
 
-  __device__ __forceinline__ HeadLane(const HeadLayout& layout, Lane lane) : bits(layout.head_bits) {
+  __device__ __forceinline__ HeadLane(const HeadLayout& layout, Lane lane)
+      : bits(layout.head_bits) {
     const int within = lane.index & ((1 << bits) - 1);
     const int64_t column_tile = lane.tile % layout.column_tiles;
-    const int64_t wanted = (lane.tile / layout.column_tiles << (lane.bits - bits)) + (lane.index >> bits);
+    const int64_t wanted =
+        (lane.tile / layout.column_tiles << (lane.bits - bits)) + (lane.index >> bits);
     has_head = wanted < layout.heads;
     head = has_head ? static_cast<int>(wanted) : 0;
     first = head * layout.channels, end = first + layout.channels;
@@ -69,7 +74,8 @@ struct HeadLane {
 #pragma unroll 1
     for (int64_t c = start; wanted && c < end; c += kVector << bits) sum += term(c);
 #pragma unroll 1
-    for (int distance = 1; distance >> bits == 0; distance *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+    for (int distance = 1; distance >> bits == 0; distance *= 2)
+      sum += __shfl_xor_sync(kWholeWarp, sum, distance);
     return sum;
   }
 };
@@ -84,7 +90,8 @@ void for_rows_by_head(const Args& args, const Plan& plan, const Launch& launch, 
   const HeadLayout layout(args.dtype, args.heads, args.width, launch);
   with_whole_or_single(args.dtype, layout.launch.vector, [&](auto vector) {
     using V = decltype(vector);
-    for_rows<Reducer<typename V::Type, V::kVector>>({args, layout}, plan, layout.launch, layout.tiles, queue);
+    for_rows<Reducer<typename V::Type, V::kVector>>({args, layout}, plan, layout.launch,
+                                                    layout.tiles, queue);
   });
 }
 
@@ -113,7 +120,8 @@ constexpr S kInfinity = std::numeric_limits<S>::infinity();
 // Merges the largest scores and sums of exponentials of two runs of edges. Returns the factors by
 // which each one's weights shrink.
 template <class S>
-__device__ __forceinline__ Values<S, 2> merge_softmax(S& peak, S& total, S later_peak, S later_total) {
+__device__ __forceinline__ Values<S, 2> merge_softmax(S& peak, S& total, S later_peak,
+                                                      S later_total) {
   // One of the two factors is 1. A NaN fails the comparison, and reaches the total.
   const bool rises = later_peak > peak;
   const S factor = std::exp(rises ? peak - later_peak : later_peak - peak);

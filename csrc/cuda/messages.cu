@@ -7,12 +7,14 @@ namespace {
 
 // An edge's message before its weight.
 template <class T, int kVector>
-__device__ __forceinline__ Pack<T, kVector> unweighted(const Messages& args, int64_t source, int64_t edge, int64_t column) {
+__device__ __forceinline__ Pack<T, kVector> unweighted(const Messages& args, int64_t source,
+                                                       int64_t edge, int64_t column) {
   Pack<T, kVector> x = pack_at<T, kVector>(args.x, source, column);
   if (!args.edge.data) return x;
   const Pack<T, kVector> features = pack_at<T, kVector>(args.edge, edge, column);
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) x.v[i] = x.v[i] + features.v[i] < 0 ? 0 : x.v[i] + features.v[i];
+  for (int i = 0; i < kVector; ++i)
+    x.v[i] = x.v[i] + features.v[i] < 0 ? 0 : x.v[i] + features.v[i];
   return x;
 }
 
@@ -35,7 +37,8 @@ class Reduction {
   using State = Values<S, 2 * kVector>;  // the results, and their ties: -1 while there is no edge
   static constexpr int kBlocksPerSm = 2;
 
-  __device__ __forceinline__ Reduction(const Args& args, const Launch&, Lane lane) : args_(args), lane_(args.layout, lane) {}
+  __device__ __forceinline__ Reduction(const Args& args, const Launch&, Lane lane)
+      : args_(args), lane_(args.layout, lane) {}
 
   __device__ __forceinline__ void open(int32_t) {}
 
@@ -50,7 +53,9 @@ class Reduction {
       const S weight = weight_of<S>(args_, edge, lane_.head) * sign();
       State one;
 #pragma unroll
-      for (int i = 0; i < kVector; ++i) one.v[i] = weight * x.v[i], one.v[kVector + i] = args_.first_wins ? static_cast<S>(edge) : 1;
+      for (int i = 0; i < kVector; ++i)
+        one.v[i] = weight * x.v[i],
+        one.v[kVector + i] = args_.first_wins ? static_cast<S>(edge) : 1;
       merge(state, one);
     }
     return state;
@@ -99,7 +104,8 @@ class ReductionBackward {
   using State = Values<S, kVector>;
   static constexpr int kBlocksPerSm = 2;
 
-  __device__ __forceinline__ ReductionBackward(const Args& args, const Launch&, Lane lane) : args_(args), lane_(args.layout, lane) {}
+  __device__ __forceinline__ ReductionBackward(const Args& args, const Launch&, Lane lane)
+      : args_(args), lane_(args.layout, lane) {}
 
   __device__ __forceinline__ void open(int32_t) {}
 
@@ -115,10 +121,12 @@ class ReductionBackward {
       const S weight = weight_of<S>(args_, edge, lane_.head);
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
-        const bool passes = (is_sum || weight * x.v[i] == result.v[i]) && !(args_.edge.data && x.v[i] <= 0);
+        const bool passes =
+            (is_sum || weight * x.v[i] == result.v[i]) && !(args_.edge.data && x.v[i] <= 0);
         sum.v[i] += through.v[i] = passes ? weight * through.v[i] : 0;
       }
-      if (args_.d_edge) through.store(static_cast<T*>(args_.d_edge) + edge * args_.width + lane_.column);
+      if (args_.d_edge)
+        through.store(static_cast<T*>(args_.d_edge) + edge * args_.width + lane_.column);
     }
     return sum;
   }
@@ -126,29 +134,37 @@ class ReductionBackward {
   __device__ __forceinline__ void merge(State& state, const State& later) const { state += later; }
 
   __device__ __forceinline__ void finish(int32_t row, const State& state) const {
-    if (lane_.active) P::from(state.v).store(static_cast<T*>(args_.d_x) + row * args_.width + lane_.column);
+    if (lane_.active)
+      P::from(state.v).store(static_cast<T*>(args_.d_x) + row * args_.width + lane_.column);
   }
 };
 
 // A head's lanes own one edge and head. Past the end they stay, so that whole warps shuffle.
 template <class T, int kVector>
-__global__ void __launch_bounds__(kBlockThreads) head_dots_kernel(const WithLayout<HeadDotsArgs> args) {
+__global__ void __launch_bounds__(kBlockThreads)
+    head_dots_kernel(const WithLayout<HeadDotsArgs> args) {
   using S = SumType<T>;
   using P = Pack<T, kVector>;
   const int bits = args.layout.head_bits;
-  const int64_t items = args.edges * args.heads, thread = (int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * kBlockThreads + threadIdx.x;
-  const int64_t item = thread >> bits < items ? thread >> bits : items - 1, edge = item / args.heads;
-  const Lane place = {item % args.heads * args.layout.column_tiles, static_cast<int>(thread & ((1 << bits) - 1)), bits};
+  const int64_t items = args.edges * args.heads,
+                thread =
+                    (int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * kBlockThreads + threadIdx.x;
+  const int64_t item = thread >> bits < items ? thread >> bits : items - 1,
+                edge = item / args.heads;
+  const Lane place = {item % args.heads * args.layout.column_tiles,
+                      static_cast<int>(thread & ((1 << bits) - 1)), bits};
   const HeadLane<kVector> lane(args.layout, place);
   const int64_t source = __ldg(args.source + edge), target = __ldg(args.target + edge);
   const bool is_sum = args.reduce == Reduce::kSum;
   const S weight = weight_of<S>(args, edge, lane.head);
   const S sum = lane.template dot<S>(true, [&](int64_t column) {
-    const P grad = pack_at<T, kVector>(args.grad, target, column), x = unweighted<T, kVector>(args, source, edge, column);
+    const P grad = pack_at<T, kVector>(args.grad, target, column),
+            x = unweighted<T, kVector>(args, source, edge, column);
     const P result = is_sum ? P{} : pack_at<T, kVector>(args.result, target, column);
     S part = 0;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) part += grad.v[i] * (is_sum || weight * x.v[i] == result.v[i] ? x.v[i] : 0);
+    for (int i = 0; i < kVector; ++i)
+      part += grad.v[i] * (is_sum || weight * x.v[i] == result.v[i] ? x.v[i] : 0);
     return part;
   });
   if (place.index == 0 && thread >> bits < items) static_cast<S*>(args.out)[item] = sum;
@@ -180,7 +196,8 @@ void run(const HeadDotsArgs& args, const Launch& launch, Queue queue) {
   const int64_t rows = ceil_div(blocks, 1 << 30);
   with_whole_or_single(args.dtype, layout.launch.vector, [&](auto vector) {
     using V = decltype(vector);
-    start(head_dots_kernel<typename V::Type, V::kVector>, ceil_div(blocks, rows), rows, queue, WithLayout<HeadDotsArgs>{args, layout});
+    start(head_dots_kernel<typename V::Type, V::kVector>, ceil_div(blocks, rows), rows, queue,
+          WithLayout<HeadDotsArgs>{args, layout});
   });
 }
 

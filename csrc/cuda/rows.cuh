@@ -138,7 +138,8 @@ __global__ void __launch_bounds__(kBlockThreads, R::kBlocksPerSm)
 
 // Runs after rows_kernel on the same stream, with a group to each hub.
 template <class R>
-__global__ void __launch_bounds__(kBlockThreads, 1) hubs_kernel(const RowParams<typename R::Args> p) {
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    hubs_kernel(const RowParams<typename R::Args> p) {
   using State = typename R::State;
   if (p.group(0) >= p.plan.num_hubs) return;
   const Hub hub = p.plan.hubs[p.group(0)];

@@ -47,7 +47,8 @@ class Softmax {
 
   __device__ __forceinline__ void finish(int32_t row, const State& state) const {
     if (kWrites || head_ >= args_.width) return;
-    statistics(row)[0] = state.v[0], statistics(row)[args_.width] = state.v[1] == 0 ? 0 : 1 / state.v[1];
+    statistics(row)[0] = state.v[0],
+    statistics(row)[args_.width] = state.v[1] == 0 ? 0 : 1 / state.v[1];
   }
 };
 
@@ -71,7 +72,8 @@ int64_t scratch_width(const SoftmaxArgs& args, const Launch& launch) {
 
 void run(const SoftmaxArgs& args, const Plan& plan, const Launch& launch, Queue queue) {
   const bool wide = args.dtype == Dtype::kFloat64;
-  (wide ? launch_softmax<double> : launch_softmax<float>)(args, plan, layout_of(args, launch), queue);
+  (wide ? launch_softmax<double> : launch_softmax<float>)(args, plan, layout_of(args, launch),
+                                                          queue);
 }
 
 }  // namespace gcn::cuda

@@ -18,7 +18,8 @@ struct AttentionTensors {
   int64_t edges, key_width;
   Attention args;
 
-  AttentionTensors(Call& call, const Csr& csr, const AttentionInputs& given, const AttentionOptions& options)
+  AttentionTensors(Call& call, const Csr& csr, const AttentionInputs& given,
+                   const AttentionOptions& options)
       : value(call.features("value", given[2], csr.columns)), sums(sums_of(value.dtype())) {
     const auto [code, heads, slope, adds_loops, keep_scale] = options;
     check_heads(heads, value.width);
@@ -41,7 +42,9 @@ struct AttentionTensors {
     if (score == Score::kGatV2) att = call.array("att", given[4], sums, {value.width});
     keep = call.optional("keep", given[5], Type::kBool, {edges, heads});
     call.split_rows(value.width / heads * size_of(value.dtype()));
-    args = {value.dtype(), heads, value.width, score, slope, csr, loops, target, source, value, edge, att.data, keep.as<bool>(), keep_scale, nullptr};
+    args = {value.dtype(), heads,    value.width,     score,      slope,
+            csr,           loops,    target,          source,     value,
+            edge,          att.data, keep.as<bool>(), keep_scale, nullptr};
   }
 
   // The kernels write nothing for a loop that they skip.
@@ -54,13 +57,15 @@ struct AttentionTensors {
 
 // (the result, its statistics, and the scores or an empty tensor)
 template <class Backend>
-py::tuple attention(PreparedCsr<Backend>& pattern, const AttentionInputs& given, const AttentionOptions& options, bool with_scores) {
+py::tuple attention(PreparedCsr<Backend>& pattern, const AttentionInputs& given,
+                    const AttentionOptions& options, bool with_scores) {
   Call call(pattern.device);
   AttentionTensors a(call, pattern.csr, given, options);
   const int32_t rows = pattern.csr.rows;
   const Tensor out = Call::empty(a.value, a.value.type, {rows, a.value.width});
   const Tensor statistics = Call::empty(a.value, a.sums, {rows, 2 * int64_t{a.args.heads}});
-  const Tensor scores = a.per_edge(a.sums, with_scores ? a.args.heads : 0, -std::numeric_limits<double>::infinity());
+  const Tensor scores =
+      a.per_edge(a.sums, with_scores ? a.args.heads : 0, -std::numeric_limits<double>::infinity());
   a.args.statistics = statistics.data;
   Backend::run(call, pattern, AttentionArgs{a.args, out.data, with_scores ? scores.data : nullptr});
   return py::make_tuple(out.object, statistics.object, scores.object);
@@ -69,9 +74,12 @@ py::tuple attention(PreparedCsr<Backend>& pattern, const AttentionInputs& given,
 // The gradients of target, source, value and edge, and each target's part of att's. Those that are
 // not there are empty. `later` is the result, its statistics, its gradient, and that of the scores.
 template <class Backend>
-py::tuple attention_backward(PreparedCsr<Backend>& pattern, PreparedCsr<Backend>& transposed, const AttentionInputs& given, const std::array<py::object, 4>& later, const AttentionOptions& options, bool with_edges) {
+py::tuple attention_backward(PreparedCsr<Backend>& pattern, PreparedCsr<Backend>& transposed,
+                             const AttentionInputs& given, const std::array<py::object, 4>& later,
+                             const AttentionOptions& options, bool with_edges) {
   const Csr &csr = pattern.csr, &back = transposed.csr;
-  if (back.rows != csr.columns || back.columns != csr.rows || back.entries != csr.entries || !transposed.device.equal(pattern.device)) {
+  if (back.rows != csr.columns || back.columns != csr.rows || back.entries != csr.entries ||
+      !transposed.device.equal(pattern.device)) {
     throw py::value_error("these are not the two CSRs of one graph");
   }
   Call call(pattern.device);
@@ -87,13 +95,19 @@ py::tuple attention_backward(PreparedCsr<Backend>& pattern, PreparedCsr<Backend>
   const Tensor d_target = Call::empty(a.value, a.key_type, {csr.rows, a.key_width});
   const Tensor d_att = Call::empty(a.value, a.sums, {csr.rows, a.att.data ? width : 0});
   const Tensor d_edge = a.per_edge(a.key_type, with_edges ? a.key_width : 0, 0);
-  Backend::run(call, pattern, AttentionBackwardArgs{a.args, false, grad, out, d_scores.data, delta.data, d_target.data, a.att.data ? d_att.data : nullptr, with_edges ? d_edge.data : nullptr});
+  Backend::run(
+      call, pattern,
+      AttentionBackwardArgs{a.args, false, grad, out, d_scores.data, delta.data, d_target.data,
+                            a.att.data ? d_att.data : nullptr, with_edges ? d_edge.data : nullptr});
 
   const Tensor d_source = Call::empty(a.value, a.key_type, {csr.columns, a.key_width});
   const Tensor d_value = Call::empty(a.value, a.value.type, {csr.columns, width});
   a.args.csr = back;
-  Backend::run(call, transposed, AttentionBackwardArgs{a.args, true, grad, out, d_scores.data, delta.data, d_source.data, d_value.data, nullptr});
-  return py::make_tuple(d_target.object, d_source.object, d_value.object, d_edge.object, d_att.object);
+  Backend::run(call, transposed,
+               AttentionBackwardArgs{a.args, true, grad, out, d_scores.data, delta.data,
+                                     d_source.data, d_value.data, nullptr});
+  return py::make_tuple(d_target.object, d_source.object, d_value.object, d_edge.object,
+                        d_att.object);
 }
 
 }  // namespace gcn::python

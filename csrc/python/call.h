@@ -73,7 +73,8 @@ class Call {
     if (optional && given.is_none()) return {};
     Tensor x = features(name, given, rows);
     if (x.type != first.type || x.width != first.width) {
-      py::module_::import("gcn_ext._native.tensors").attr("check_alike")(first_name, first.object, name, x.object);
+      py::module_::import("gcn_ext._native.tensors")
+          .attr("check_alike")(first_name, first.object, name, x.object);
       throw py::type_error(formatted("the kernels cannot read {}", name));
     }
     return x;

@@ -98,7 +98,9 @@ struct Cuda {
       const py::object chosen = policy(source.attr("problem")(width, itemsize, alignment));
       const auto field = [&](const char* name) { return chosen.attr(name).cast<int>(); };
       if (field("vector") * itemsize > alignment) {
-        throw py::value_error("gcn_ext: bad launch policy: the vector length must divide each row's address and the width");
+        throw py::value_error(
+            "gcn_ext: bad launch policy: the vector length must divide each row's address and the "
+            "width");
       }
       const cuda::Launch launch = {
           field("vector"),     field("lanes"),          field("unroll"),     field("shuffle") != 0,

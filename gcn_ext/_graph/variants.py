@@ -10,7 +10,9 @@ from .topology import Edges, Topology
 
 
 def flipped(edges: Edges) -> Edges:
-    return _variant(edges, "flipped", lambda index: index.flip(0), edges.num_targets, edges.num_sources)
+    return _variant(
+        edges, "flipped", lambda index: index.flip(0), edges.num_targets, edges.num_sources
+    )
 
 
 def added_loops(edges: Edges) -> int:
@@ -27,7 +29,9 @@ def with_loops(edges: Edges) -> Edges:
     return _variant(edges, "with loops", make, edges.num_sources, edges.num_targets)
 
 
-def _variant(edges: Edges, name: str, make: Callable[[Tensor], Tensor], sources: int, targets: int) -> Edges:
+def _variant(
+    edges: Edges, name: str, make: Callable[[Tensor], Tensor], sources: int, targets: int
+) -> Edges:
     if not isinstance(edges, Topology) or not is_eager():
         return Edges(make(edges.index), sources, targets)
     if name not in edges.variants:

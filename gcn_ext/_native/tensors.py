@@ -44,9 +44,14 @@ def check_features(name: str, x: Tensor, rows: int, device: torch.device) -> Non
 
 def check_alike(first_name: str, first: Tensor, name: str, x: Tensor) -> None:
     if x.dtype != first.dtype:
-        raise TypeError(f"{first_name} is {first.dtype} but {name} is {x.dtype}; convert one with .to(dtype)")
+        raise TypeError(
+            f"{first_name} is {first.dtype} but {name} is {x.dtype}; convert one with .to(dtype)"
+        )
     if x.shape[-1] != first.shape[-1]:
-        raise ValueError(f"{first_name} has {first.shape[-1]} features but {name} has {x.shape[-1]}; they must agree")
+        raise ValueError(
+            f"{first_name} has {first.shape[-1]} features but {name} has {x.shape[-1]}; they must "
+            "agree"
+        )
 
 
 def wrong_rows(name: str, shape: Sequence[int], rows: int) -> ValueError:

@@ -28,7 +28,12 @@ class Attended(NamedTuple):
 
 
 def attend_as_pyg(
-    layer: Any, adjacency: Adjacency, score: Score, value: Tensor, dropout: Dropout, with_weights: bool
+    layer: Any,
+    adjacency: Adjacency,
+    score: Score,
+    value: Tensor,
+    dropout: Dropout,
+    with_weights: bool,
 ) -> Attended:
     """`score.edge` comes from `edge_rows`. The rest have a row for each of the caller's nodes."""
     if layer.flow == "target_to_source":
@@ -39,13 +44,31 @@ def attend_as_pyg(
     if with_weights and edges is not adjacency.edges:
         raise ValueError("attention weights cannot be returned across ranks")
     # Compiled code has its own random numbers, so its mask need not follow PyG's order.
-    order = _pyg_order(adjacency, score.self_loops) if with_weights or (p and not in_dynamo()) else None
+    order = (
+        _pyg_order(adjacency, score.self_loops) if with_weights or (p and not in_dynamo()) else None
+    )
     keep = None
     if p:
         count = edges.index.shape[1] + (added_loops(edges) if score.self_loops else 0)
-        keep = dropout(value.new_ones((count if order is None else order.shape[0], score.heads)), p) != 0
-        keep = keep if order is None else keep.new_zeros((count, score.heads)).index_copy_(0, order, keep)
-    scoring = Score(score.kind, score.heads, score.query, key, score.edge, score.att, score.slope, score.self_loops)
+        keep = (
+            dropout(value.new_ones((count if order is None else order.shape[0], score.heads)), p)
+            != 0
+        )
+        keep = (
+            keep
+            if order is None
+            else keep.new_zeros((count, score.heads)).index_copy_(0, order, keep)
+        )
+    scoring = Score(
+        score.kind,
+        score.heads,
+        score.query,
+        key,
+        score.edge,
+        score.att,
+        score.slope,
+        score.self_loops,
+    )
     out, weights = attend(edges, scoring, value, keep, p, with_weights)
     if weights is None:
         return Attended(out, None, None, None)
@@ -54,7 +77,9 @@ def attend_as_pyg(
     dropped = weights if keep is None else weights * keep * (1 / (1 - p) if p < 1 else 0)
     # Indexing also copies them, so the caller may change them in place.
     order = torch.arange(index.shape[1], device=index.device) if order is None else order
-    return Attended(out, index[:, order], weights[order].to(out.dtype), dropped[order].to(out.dtype))
+    return Attended(
+        out, index[:, order], weights[order].to(out.dtype), dropped[order].to(out.dtype)
+    )
 
 
 def _pyg_order(adjacency: Adjacency, self_loops: bool) -> Tensor | None:
@@ -99,11 +124,19 @@ def _of_in_edges(edges: Edges, edge_attr: Tensor, reduce: str) -> Tensor:
     is_loop = (source == target).unsqueeze(1)
     if reduce in ("add", "sum", "mean"):
         terms = torch.cat([edge_attr.masked_fill(is_loop, 0), (~is_loop).to(edge_attr.dtype)], 1)
-        sums = head_sums(edges, terms, terms.new_ones((edges.num_sources, terms.shape[1]), dtype=sum_type(terms.dtype)))
-        return (sums[:, :-1] / sums[:, -1:].clamp(min=1) if reduce == "mean" else sums[:, :-1]).to(edge_attr.dtype)
+        sums = head_sums(
+            edges,
+            terms,
+            terms.new_ones((edges.num_sources, terms.shape[1]), dtype=sum_type(terms.dtype)),
+        )
+        return (sums[:, :-1] / sums[:, -1:].clamp(min=1) if reduce == "mean" else sums[:, :-1]).to(
+            edge_attr.dtype
+        )
     kinds = {"max": "amax", "amax": "amax", "min": "amin", "amin": "amin", "mul": "prod"}
     if reduce not in kinds:
-        raise ValueError(f"fill_value is {reduce!r}; use a number, 'add', 'mean', 'min', 'max' or 'mul'")
+        raise ValueError(
+            f"fill_value is {reduce!r}; use a number, 'add', 'mean', 'min', 'max' or 'mul'"
+        )
     places = target.long().unsqueeze(1).masked_fill(is_loop, edges.num_targets).expand_as(edge_attr)
     start = edge_attr.new_full((edges.num_targets + 1, edge_attr.shape[1]), reduce == "mul")
     return start.scatter_reduce(0, places, edge_attr, kinds[reduce], include_self=reduce == "mul")

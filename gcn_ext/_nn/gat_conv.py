@@ -43,7 +43,9 @@ class GATConv(Propagating):
     ) -> None:
         super().__init__(kwargs.pop("aggr", "add"), node_dim=0, **kwargs)
         if heads < 1 or out_channels < 1:
-            raise ValueError(f"heads is {heads} and out_channels {out_channels}; both must be at least 1")
+            raise ValueError(
+                f"heads is {heads} and out_channels {out_channels}; both must be at least 1"
+            )
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.concat, self.negative_slope, self.dropout = concat, negative_slope, dropout
         self.add_self_loops, self.edge_dim, self.fill_value = add_self_loops, edge_dim, fill_value
@@ -88,7 +90,15 @@ class GATConv(Propagating):
     ) -> Any:
         """With `return_attention_weights`, gives (out, (edge_index with its loops, weights))."""
         self._reduction()
-        return gat_forward(self, x, edge_index, edge_attr, size, bool(return_attention_weights), nn.functional.dropout)
+        return gat_forward(
+            self,
+            x,
+            edge_index,
+            edge_attr,
+            size,
+            bool(return_attention_weights),
+            nn.functional.dropout,
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
@@ -96,7 +106,13 @@ class GATConv(Propagating):
 
 @collective
 def gat_forward(
-    layer: Any, x: Any, graph: GraphLike, edge_attr: Tensor | None, size: Size, with_weights: bool, dropout: Dropout
+    layer: Any,
+    x: Any,
+    graph: GraphLike,
+    edge_attr: Tensor | None,
+    size: Size,
+    with_weights: bool,
+    dropout: Dropout,
 ) -> Any:
     """Serves any layer with the attributes of PyG's GATConv."""
     first, root = node_pair(x)
@@ -104,21 +120,22 @@ def gat_forward(
     residual = None if root is None or layer.res is None else transform(layer.res, root)
     of_source = transform(layer.lin_src if layer.lin is None else layer.lin, first)
     if root is first and layer.lin is not None:
-        of_target = of_source
         key, query = _scores(of_source, torch.cat([layer.att_src, layer.att_dst])).chunk(2, 1)
     elif root is None:
         key = _scores(of_source, layer.att_src)
-        of_target, query = of_source, key.new_zeros((adjacency.num_targets, layer.heads))
+        query = key.new_zeros((adjacency.num_targets, layer.heads))
     else:
         of_target = transform(layer.lin_dst if layer.lin is None else layer.lin, root)
         key, query = _scores(of_source, layer.att_src), _scores(of_target, layer.att_dst)
-    if layer.flow == "target_to_source":  # PyG then reads each pair the other way round
-        query, key, of_source = key, query, of_target
 
     edge = None
     if edge_attr is not None and layer.lin_edge is not None:
-        edge = _edge_scores(layer, edge_rows(adjacency, edge_attr, layer.fill_value, layer.add_self_loops))
-    score = Score("gat", layer.heads, query, key, edge, None, layer.negative_slope, layer.add_self_loops)
+        edge = _edge_scores(
+            layer, edge_rows(adjacency, edge_attr, layer.fill_value, layer.add_self_loops)
+        )
+    score = Score(
+        "gat", layer.heads, query, key, edge, None, layer.negative_slope, layer.add_self_loops
+    )
     value = of_source.to(promoted(of_source.dtype, layer.att_src.dtype))
     found = attend_as_pyg(layer, adjacency, score, value, dropout, with_weights)
     out = finish(layer, found.out, residual, layer.bias)
@@ -129,7 +146,9 @@ def _scores(h: Tensor, att: Tensor) -> Tensor:
     """Each head's dot product with each of `att` [count, heads, channels], side by side."""
     if in_autocast():  # which would round a matrix product
         return (h.unflatten(1, (1, *att.shape[1:])) * att).sum(3).flatten(1)
-    blocks = torch.eye(att.shape[1], dtype=att.dtype, device=att.device).unsqueeze(2) * att.unsqueeze(1)
+    blocks = torch.eye(att.shape[1], dtype=att.dtype, device=att.device).unsqueeze(
+        2
+    ) * att.unsqueeze(1)
     return linear(h, blocks.flatten(2).flatten(0, 1))
 
 

@@ -11,9 +11,9 @@ from .._graph.modes import in_autocast, in_dynamo
 from .._graph.sparse import is_sparse
 from .._native.tensors import promoted
 from .._ops.adjacency import Adjacency, GraphLike, collective
-from .._ops.propagate import propagate
 from .._ops.functional import wants_relu
 from .._ops.linear import linear
+from .._ops.propagate import propagate
 from .._ops.rule import Rule
 from .inputs import adjacency_for, as_features
 from .linear import make_linear

@@ -40,12 +40,17 @@ class Propagating(nn.Module):
     def _reduction(self) -> str:
         """Each forward asks, so this also refuses what the kernels would ignore."""
         if self._own_step:
-            raise TypeError(f"{type(self).__name__} has its own {self._own_step}(), which gcn_ext's layers never call; {_ADVICE}")
+            raise TypeError(
+                f"{type(self).__name__} has its own {self._own_step}(), which gcn_ext's layers "
+                f"never call; {_ADVICE}"
+            )
         return "sum" if self.aggr == "add" else self.aggr
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (name in _STEPS and callable(value)) or (name == "explain" and value):
-            raise TypeError(f"{type(self).__name__} is no MessagePassing, and would ignore {name}; {_ADVICE}")
+            raise TypeError(
+                f"{type(self).__name__} is no MessagePassing, and would ignore {name}; {_ADVICE}"
+            )
         super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from .._graph.features import Features
 from .._ops.adjacency import GraphLike
-from .._ops.propagate import propagate
 from .._ops.linear import linear
+from .._ops.propagate import propagate
 from .._ops.rule import Rule
 from .gcn_conv import convolve
 from .inputs import adjacency_for

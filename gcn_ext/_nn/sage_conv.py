@@ -7,8 +7,8 @@ from torch import Tensor
 
 from .._graph.features import Features
 from .._ops.adjacency import Adjacency, GraphLike, collective
-from .._ops.propagate import pass_messages, propagate
 from .._ops.linear import linear
+from .._ops.propagate import propagate, reduce_neighbours
 from .._ops.rule import Rule
 from .inputs import Size, adjacency_for, bipartite_size, node_pair
 from .linear import make_linear
@@ -70,11 +70,12 @@ def sage_forward(
     reverse = layer.flow == "target_to_source"
     sent = transform(layer.lin, first).relu() if layer.project else first
     if reduce in ("sum", "mean"):
-        out = _neighbours(adjacency, Rule(mean=reduce == "mean", reverse=reverse), sent, layer.lin_l)
+        out = _neighbours(
+            adjacency, Rule(mean=reduce == "mean", reverse=reverse), sent, layer.lin_l
+        )
     else:
         dense = sent if isinstance(sent, Tensor) else sent.to_torch().to_dense()
-        oriented = adjacency.reversed() if reverse else adjacency
-        out = transform(layer.lin_l, pass_messages(oriented, dense, reduce, first_wins=adjacency.from_matrix))
+        out = transform(layer.lin_l, reduce_neighbours(adjacency, dense, reduce, reverse))
 
     if layer.root_weight and root is not None:
         if root.shape[-2] != out.shape[-2]:

@@ -29,7 +29,11 @@ def initialise(module: Any, x: Features) -> None:
 
 def is_bare(module: nn.Module) -> bool:
     """Whether calling `module` is only x Wᵀ + b, so that a layer may use W and b in any order."""
-    return type(module) in KNOWN_LINEARS and not (
+    return type(module) in KNOWN_LINEARS and not has_hooks(module)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
         "forward" in module.__dict__
         or nn.modules.module._global_forward_pre_hooks
         or nn.modules.module._global_forward_hooks

@@ -13,7 +13,6 @@ from .._graph.checks import check_per_edge, checked_weight
 from .._graph.graph import Graph
 from .._graph.topology import Edges
 from .._graph.variants import flipped
-from .._native.tensors import check_array, check_features
 from .rule import Rule
 from .spmm import aggregate
 
@@ -87,7 +86,9 @@ class Part:
 GraphLike = Graph | Part | Tensor
 
 
-def adjacency_of(graph: GraphLike, shape: Sequence[int] | None, size: tuple[int, int] | None = None) -> Adjacency:
+def adjacency_of(
+    graph: GraphLike, shape: Sequence[int] | None, size: tuple[int, int] | None = None
+) -> Adjacency:
     """An edge_index has no node counts of its own, so they are `size`, or the rows of `shape`."""
     if isinstance(graph, Graph):
         return Adjacency(graph._edges, graph._weight, graph._from_matrix)

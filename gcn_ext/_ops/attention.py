@@ -43,7 +43,9 @@ def attend(
     """
     tensors = score.query, score.key, value, score.edge, score.att, keep
     options = SCORES.index(score.kind), score.heads, float(score.slope), score.self_loops
-    out, _, scores = _ATTENTION.apply(edges, tensors, (*options, 1 / (1 - p) if p < 1 else 0.0, with_weights))
+    out, _, scores = _ATTENTION.apply(
+        edges, tensors, (*options, 1 / (1 - p) if p < 1 else 0.0, with_weights)
+    )
     if not with_weights:
         return out, None
     return out, softmax(with_loops(edges) if score.self_loops else edges, scores)
@@ -56,11 +58,15 @@ def _per_edge(edges: Edges, options: Options) -> int:
 class _Attention(FusedOp):
     """Gives the result, its statistics, and the scores if they are wanted."""
 
-    schema = f"attention({GRAPH}, {_INPUTS}, {_OPTIONS}, bool with_scores) -> (Tensor, Tensor, Tensor)"
+    schema = (
+        f"attention({GRAPH}, {_INPUTS}, {_OPTIONS}, bool with_scores) -> (Tensor, Tensor, Tensor)"
+    )
 
     def run(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
         topology = topology_of(edges)
-        return topology.backend.kernels.attention(topology.csr(False), tensors, options[:5], options[5])
+        return topology.backend.kernels.attention(
+            topology.csr(False), tensors, options[:5], options[5]
+        )
 
     def fake(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
         (query, key, value), device, heads = tensors[:3], edges.index.device, options[1]
@@ -75,7 +81,10 @@ class _Attention(FusedOp):
         )
 
     def composed(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
-        (query, key, value, edge, att, keep), (kind, heads, slope, self_loops, keep_scale, _) = tensors, options
+        (query, key, value, edge, att, keep), (kind, heads, slope, self_loops, keep_scale, _) = (
+            tensors,
+            options,
+        )
         dtype, given = value.dtype, edges.index.shape[1]
         query, key, value = (t.to(sum_type(dtype)) for t in (query, key, value))
         edges = with_loops(edges) if self_loops else edges
@@ -96,7 +105,9 @@ class _Attention(FusedOp):
             scores = scores if edge is None else scores + by_head(query[target] * edge).sum(2)
             scores = scores / (value.shape[1] // heads) ** 0.5
         if self_loops:
-            skipped = (source == target) & (torch.arange(source.shape[0], device=source.device) < given)
+            skipped = (source == target) & (
+                torch.arange(source.shape[0], device=source.device) < given
+            )
             scores = scores.masked_fill(skipped.unsqueeze(1), -torch.inf)
         weights = softmax(edges, scores)
         weights = weights if keep is None else weights * keep * keep_scale
@@ -106,7 +117,13 @@ class _Attention(FusedOp):
         return out.to(dtype), out[:0], scores
 
     def gradients(
-        self, edges: Edges, tensors: Tensors, options: Options, out: Outputs, needs: Sequence[bool], grads: Tensors
+        self,
+        edges: Edges,
+        tensors: Tensors,
+        options: Options,
+        out: Outputs,
+        needs: Sequence[bool],
+        grads: Tensors,
     ) -> Gradients:
         later = *out, grads[0], grads[2] if options[5] else None
         *found, d_att = _BACKWARD.apply(edges, (*tensors, *later), (*options[:5], needs[3]))
@@ -118,7 +135,8 @@ class _AttentionBackward(Op[Edges, Outputs]):
 
     schema = (
         f"attention_backward({GRAPH}, {_INPUTS}, Tensor out, Tensor statistics, Tensor grad, "
-        f"Tensor? d_scores, {_OPTIONS}, bool with_edges) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+        f"Tensor? d_scores, {_OPTIONS}, bool with_edges) -> (Tensor, Tensor, Tensor, Tensor, "
+        "Tensor)"
     )
 
     def run(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:

@@ -14,9 +14,9 @@ from .attention import SCORES, Score, attend
 from .dropout import dropout as drop
 from .heads import head_dots
 from .propagate import pass_messages, propagate
-from .softmax import softmax
 from .rule import PLAIN, Rule
 from .sddmm import edge_dots
+from .softmax import softmax
 
 _MEAN, _GCN = Rule(mean=True), Rule("symmetric", "add")
 
@@ -36,22 +36,30 @@ def spmm(
         edge_weight: replaces the graph's weights.
         reduce: "mean" divides each row by its number of edges. "max" and "min" take the extreme of
             the weighted features, and tied edges share its gradient. A row without edges is 0.
-        heads: `edge_weight` is then [E, heads], with one weight for each equal part of the features.
+        heads: `edge_weight` is then [E, heads]: one weight for each equal part of the features.
     """
     adjacency = adjacency_of(graph, shape_of("x", x))
     if heads is None and reduce in ("sum", "mean"):
         return propagate(adjacency.weighted(edge_weight), _MEAN if reduce == "mean" else PLAIN, x)
-    return pass_messages(adjacency, x, _reduction(reduce), _by_head("edge_weight", edge_weight, heads))
+    return pass_messages(
+        adjacency, x, _reduction(reduce), _by_head("edge_weight", edge_weight, heads)
+    )
 
 
 @collective
 def relu_spmm(
-    graph: GraphLike, x: Tensor, edge_attr: Tensor, edge_weight: Tensor | None = None, reduce: str = "sum"
+    graph: GraphLike,
+    x: Tensor,
+    edge_attr: Tensor,
+    edge_weight: Tensor | None = None,
+    reduce: str = "sum",
 ) -> Tensor:
     """`spmm` of relu(x[source] + edge_attr[e]), for `x` [sources, F] and `edge_attr` [E, F]."""
     adjacency = adjacency_of(graph, shape_of("x", x))
     _matrices(x=x, edge_attr=edge_attr)
-    return pass_messages(adjacency, x, _reduction(reduce), _by_head("edge_weight", edge_weight, None), edge_attr)
+    return pass_messages(
+        adjacency, x, _reduction(reduce), _by_head("edge_weight", edge_weight, None), edge_attr
+    )
 
 
 @collective
@@ -171,7 +179,9 @@ def attention(
         raise ValueError(f"score is {score!r}; use one of {SCORES}")
     if (att is None) == (score == "gatv2"):
         raise ValueError(f"score is {score!r}, but att goes with 'gatv2', and only with that")
-    _matrices(query=query, key=key, value=value, **({} if edge_attr is None else {"edge_attr": edge_attr}))
+    _matrices(
+        query=query, key=key, value=value, **({} if edge_attr is None else {"edge_attr": edge_attr})
+    )
     adjacency = adjacency_of(graph, value.shape, (value.shape[0], query.shape[0]))
     edges = adjacency.local
     for name, rows in (("key", key), ("value", value)):
@@ -180,8 +190,12 @@ def attention(
     edge = None if edge_attr is None else adjacency.deliver("edge_attr", edge_attr)
     keep = None
     if dropout != 0:
-        keep = drop(value.new_ones((edges.index.shape[1], heads), dtype=torch.bfloat16), dropout) != 0
-    scoring = Score(score, heads, query, key, edge, None if att is None else att.flatten(), negative_slope)
+        keep = (
+            drop(value.new_ones((edges.index.shape[1], heads), dtype=torch.bfloat16), dropout) != 0
+        )
+    scoring = Score(
+        score, heads, query, key, edge, None if att is None else att.flatten(), negative_slope
+    )
     out, weights = attend(edges, scoring, value, keep, dropout, return_weights)
     out = out.clone() if out.requires_grad else out  # as in edge_softmax
     return out if weights is None else (out, adjacency.collect(weights).to(out.dtype))
@@ -208,11 +222,17 @@ def _by_head(name: str, weight: Tensor | None, heads: int | None) -> Tensor | No
 def _matrices(**given: object) -> None:
     for name, value in given.items():
         if len(shape_of(name, value)) != 2:
-            raise ValueError(f"{name} is {_described(value)}; it must be a matrix, as from .flatten(1)")
+            raise ValueError(
+                f"{name} is {_described(value)}; it must be a matrix, as from .flatten(1)"
+            )
 
 
 def _described(value: object) -> str:
-    return f"of shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+    return (
+        f"of shape {list(value.shape)}"
+        if isinstance(value, Tensor)
+        else f"a {type(value).__name__}"
+    )
 
 
 def wants_relu(activation: str | None) -> bool:

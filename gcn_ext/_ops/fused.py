@@ -22,7 +22,13 @@ class FusedOp(Op[Edges, Outputs]):
         raise NotImplementedError
 
     def gradients(
-        self, edges: Edges, tensors: Tensors, options: Options, out: Outputs, needs: Sequence[bool], grads: Tensors
+        self,
+        edges: Edges,
+        tensors: Tensors,
+        options: Options,
+        out: Outputs,
+        needs: Sequence[bool],
+        grads: Tensors,
     ) -> Gradients:
         """`out` holds the first two outputs, and the first gradient is not None."""
         raise NotImplementedError
@@ -46,7 +52,11 @@ class FusedOp(Op[Edges, Outputs]):
             # Each gets a view of its own, as some may be the same tensor or be made from another.
             inputs = [t.view_as(t) if need else t for t, need in zip(tensors, needs, strict=True)]
             pairs = zip(self.composed(edges, tuple(inputs), options), grads, strict=True)
-        outputs, seeds = zip(*((y, g) for y, g in pairs if g is not None and y.requires_grad), strict=True)
+        outputs, seeds = zip(
+            *((y, g) for y, g in pairs if g is not None and y.requires_grad), strict=True
+        )
         wanted = [t for t, need in zip(inputs, needs, strict=True) if need]
-        found = iter(torch.autograd.grad(outputs, wanted, seeds, create_graph=is_recorded, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(outputs, wanted, seeds, create_graph=is_recorded, allow_unused=True)
+        )
         return tuple(next(found) if need else None for need in needs)

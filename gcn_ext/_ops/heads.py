@@ -53,7 +53,9 @@ class _HeadSums(Op[Edges, Tensor]):
             head_sums(edges, weight, grad, not transposed) if needs[1] else None,
         )
 
-    def jvp(self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors) -> Tensor:
+    def jvp(
+        self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors
+    ) -> Tensor:
         (weight, x), (d_weight, d_x) = tensors, tangents
         return head_sums(edges, d_weight, x, *options) + head_sums(edges, weight, d_x, *options)
 
@@ -63,7 +65,9 @@ class _HeadDots(Op[Edges, Tensor]):
 
     def run(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor:
         (a, b), topology = tensors, topology_of(edges)
-        return topology.backend.kernels.head_dots(topology.edge_list, b, None, None, a, None, *options, 0)
+        return topology.backend.kernels.head_dots(
+            topology.edge_list, b, None, None, a, None, *options, 0
+        )
 
     def fake(self, edges: Edges, tensors: Tensors, options: Options) -> Tensor:
         a, b = tensors
@@ -80,7 +84,9 @@ class _HeadDots(Op[Edges, Tensor]):
             head_sums(edges, grad, a, transposed=True) if needs[1] else None,
         )
 
-    def jvp(self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors) -> Tensor:
+    def jvp(
+        self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors
+    ) -> Tensor:
         (a, b), (d_a, d_b) = tensors, tangents
         return head_dots(edges, d_a, b, *options) + head_dots(edges, a, d_b, *options)
 

@@ -18,7 +18,12 @@ _MESSAGES = "Tensor x, Tensor? weight, Tensor? edge"
 
 
 def reduce_messages(
-    edges: Edges, x: Tensor, weight: Tensor | None, edge: Tensor | None, reduce: str, first_wins: bool = False
+    edges: Edges,
+    x: Tensor,
+    weight: Tensor | None,
+    edge: Tensor | None,
+    reduce: str,
+    first_wins: bool = False,
 ) -> Tensor:
     """`weight` is [E, heads]. Tied messages share a gradient, as in PyG, unless the `first_wins`.
 
@@ -53,7 +58,9 @@ def _by_first_winner(edges: Edges, x: Tensor, weight: Tensor | None, options: Op
 class _Reduce(FusedOp):
     """Also gives the ties, as ReduceArgs in csrc/args.h describes them."""
 
-    schema = f"reduce({GRAPH}, {_MESSAGES}, int heads, int reduce, bool first_wins) -> (Tensor, Tensor)"
+    schema = (
+        f"reduce({GRAPH}, {_MESSAGES}, int heads, int reduce, bool first_wins) -> (Tensor, Tensor)"
+    )
 
     def run(self, edges: Edges, tensors: Tensors, options: Options) -> Outputs:
         topology = topology_of(edges)
@@ -75,18 +82,31 @@ class _Reduce(FusedOp):
         if edge is not None:
             messages = (messages + edge).relu()
         if weight is not None:
-            messages = (messages.unflatten(1, (options[0], -1)) * weight.to(dtype).unsqueeze(2)).flatten(1)
-        out, places = messages.new_zeros((edges.num_targets, x.shape[1])), target.unsqueeze(1).expand_as(messages)
+            messages = (
+                messages.unflatten(1, (options[0], -1)) * weight.to(dtype).unsqueeze(2)
+            ).flatten(1)
+        out, places = (
+            messages.new_zeros((edges.num_targets, x.shape[1])),
+            target.unsqueeze(1).expand_as(messages),
+        )
         if options[1] == 0:
             return out.scatter_add(0, places, messages).to(x.dtype), out[:0]
         kind = f"a{REDUCTIONS[options[1]]}"
-        return out.scatter_reduce(0, places, messages, kind, include_self=False).to(x.dtype), out[:0]
+        return out.scatter_reduce(0, places, messages, kind, include_self=False).to(x.dtype), out[
+            :0
+        ]
 
     def keep(self, tensors: Tensors, options: Options, out: Outputs) -> Tensors:
         return *tensors, *(out if options[1] else (None, None))
 
     def gradients(
-        self, edges: Edges, tensors: Tensors, options: Options, out: Outputs, needs: Sequence[bool], grads: Tensors
+        self,
+        edges: Edges,
+        tensors: Tensors,
+        options: Options,
+        out: Outputs,
+        needs: Sequence[bool],
+        grads: Tensors,
     ) -> Gradients:
         grad = (grads[0] / out[1]).to(grads[0].dtype) if options[1] else grads[0]
         tensors, options = (*tensors, grad, out[0]), options[:2]

@@ -26,6 +26,14 @@ def propagate(
     return _joined(x, lambda rows: adjacency.aggregate(rule, rows, bias, relu))
 
 
+def reduce_neighbours(adjacency: Adjacency, x: Tensor, reduce: str, reverse: bool) -> Tensor:
+    """The sum, mean, max or min of the weighted features, with PyG's gradient at ties."""
+    if reduce in ("sum", "mean"):
+        return propagate(adjacency, Rule(mean=reduce == "mean", reverse=reverse), x)
+    oriented = adjacency.reversed() if reverse else adjacency
+    return pass_messages(oriented, x, reduce, first_wins=adjacency.from_matrix)
+
+
 def pass_messages(
     adjacency: Adjacency,
     x: Tensor,
@@ -46,8 +54,13 @@ def pass_messages(
                 f"x has shape {list(x.shape)}, but with heads or edge features it must be "
                 "[nodes, features], with the heads side by side"
             )
-        return _joined(x, lambda rows: pass_messages(adjacency, rows, reduce, weight, None, first_wins))
-    (x,), edge = adjacency.sources(x), None if edge is None else adjacency.deliver("edge_attr", edge)
+        return _joined(
+            x, lambda rows: pass_messages(adjacency, rows, reduce, weight, None, first_wins)
+        )
+    (x,), edge = (
+        adjacency.sources(x),
+        None if edge is None else adjacency.deliver("edge_attr", edge),
+    )
     if weight is not None:
         weight = adjacency.deliver("edge_weight", weight)
     elif (own := adjacency.local_weight(summed=reduce == "sum")) is not None:
@@ -55,7 +68,10 @@ def pass_messages(
     if reduce == "mean":
         shares = normalize(Rule(mean=True), None, sum_type(x.dtype), WholeRows(edges, False))[0]
         assert shares is not None
-        weight, reduce = shares.unsqueeze(1) if weight is None else shares.unsqueeze(1) * weight, "sum"
+        weight, reduce = (
+            shares.unsqueeze(1) if weight is None else shares.unsqueeze(1) * weight,
+            "sum",
+        )
     if reduce == "sum" and edge is None and (weight is None or weight.shape[1] == 1):
         return aggregate(edges, None if weight is None else weight.squeeze(1), x)
     return reduce_messages(edges, x, weight, edge, reduce, first_wins)

@@ -36,7 +36,9 @@ class _Softmax(Op[Edges, Tensor]):
     ) -> Gradients:
         return (self.jvp(edges, (), options, kept[0], grads),)  # the Jacobian is symmetric
 
-    def jvp(self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors) -> Tensor:
+    def jvp(
+        self, edges: Edges, tensors: Tensors, options: Options, out: Tensor, tangents: Tensors
+    ) -> Tensor:
         weighted, ones = out * tangents[0], out.new_ones((edges.num_sources, out.shape[1]))
         means = head_dots(edges, head_sums(edges, weighted, ones), ones, out.shape[1])
         return weighted.addcmul(out, means, value=-1)

@@ -22,18 +22,6 @@ from ._workload import Workload, as_array, symmetric
 _BATCH = 32
 _CLASSES = 7
 
-# PyG's layers that `accelerate` converts, at one width.
-ACCELERATED: dict[str, Callable[[Any, int], nn.Module]] = {
-    "SGConv": lambda pyg, width: pyg.SGConv(width, width, K=2),
-    "APPNP": lambda pyg, width: pyg.APPNP(K=10, alpha=0.1),
-    "LGConv": lambda pyg, width: pyg.LGConv(),
-    "TAGConv": lambda pyg, width: pyg.TAGConv(width, width),
-    "ChebConv": lambda pyg, width: pyg.ChebConv(width, width, K=3),
-    "GCN2Conv": lambda pyg, width: pyg.GCN2Conv(width, alpha=0.1),
-    "GraphConv": lambda pyg, width: pyg.GraphConv(width, width),
-    "GINConv": lambda pyg, width: pyg.GINConv(nn.Linear(width, width)),
-}
-
 
 class _Layer:
     """The inputs and parameters of a GCNConv(width, width), the same for every contender."""
@@ -198,29 +186,6 @@ class _Fresh(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         return self.conv(x, edge_index.clone())
-
-
-def accelerated(name: str, work: Workload, width: int) -> Race:
-    """A layer of PyG's after `accelerate`, and before. It is checked against PyG in float64."""
-    inputs, edges = _Layer(work, width), work.edge_index
-    _peers.require_messages_fit(work, 8 * width)
-    stock = ACCELERATED[name](pyg().nn, width).to(work.device, work.dtype)
-
-    def arguments(dtype: torch.dtype) -> tuple[Tensor, ...]:
-        return (inputs.x.to(dtype), edges) if name == "GCN2Conv" else (edges,)
-
-    def mine() -> Step:
-        from ..pyg import accelerate
-
-        return inputs.step(accelerate(copy.deepcopy(stock)), *arguments(work.dtype))
-
-    def expected() -> list[Any]:
-        x = inputs.x.double().requires_grad_()
-        out = copy.deepcopy(stock).double()(x, *arguments(torch.float64))
-        return [as_array(out), as_array(*torch.autograd.grad(out, x, inputs.grad.double()))]
-
-    theirs = Entrant("PyG", "", lambda: inputs.step(stock, *arguments(work.dtype)))
-    return Race([ours(mine), theirs], expected)
 
 
 def epoch(work: Workload, width: int) -> Race:

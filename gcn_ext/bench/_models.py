@@ -46,6 +46,7 @@ MODELS = {
     "gcn-3x256": _stock("GCN", 256, 3, norm="batch_norm"),
     "sage-3x128": _stock("GraphSAGE", 128, 3),
     "gin-3x64": _stock("GIN", 64, 3),
+    "gat-2x64": _stock("GAT", 64, 2, heads=8),
 }
 
 

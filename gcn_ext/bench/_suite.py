@@ -17,7 +17,7 @@ from .._graph.graph import Graph
 from .._info import describe
 from .._native import usable_device
 from .._native.tensors import FLOATS
-from . import _layers, _models, _peers, _products
+from . import _accelerated, _layers, _models, _peers, _products
 from ._graphs import KINDS
 from ._meters import bandwidth, settle_allocator
 from ._race import COMPILED, Race, Unavailable
@@ -47,7 +47,7 @@ CASES = {
     "build": Case(_products.build, (0,)),
     "learned": Case(_layers.learned, (64,)),
     "batches": Case(_layers.batches, (64,)),
-    **{name: Case(partial(_layers.accelerated, name), (64,)) for name in _layers.ACCELERATED},
+    **{name: Case(partial(_accelerated.accelerated, name), (64,)) for name in _accelerated.LAYERS},
     **{name: Case(partial(_models.stock_model, name), (128,)) for name in _models.MODELS},
     "example": Case(_models.example, (0,)),
     "dropout": Case(_models.dropout_alone, (64,)),

@@ -1,139 +1,124 @@
-"""Converts a model's layers in place, by giving each a subclass with a faster propagate."""
+"""Converts a model's layers in place, converts them back, and tells what they do."""
 
-import weakref
 from typing import Any, TypeVar
 
 import torch_geometric.nn as pyg
-from torch import Tensor, nn
+from torch import nn
 
-from .._graph.modes import in_dynamo
-from .._graph.sparse import is_sparse
-from .._graph.topology import Edges
-from .._native.tensors import promoted
-from .._nn.inputs import bipartite_size
-from .._ops.adjacency import adjacency_of
-from .._ops.propagate import propagate
-from .._ops.rule import Rule
-from ._classes import Mixin, as_stock, class_of, new_derived, set_class
-from ._dropout import redirect, unwatched
-from ._handover import is_mean, needs_pyg
+from ._classes import class_of, new_derived, set_class
+from ._converted import Converted, is_product
+from ._dropout import redirect
+from ._handover import other_aggregation, own_step, reduction_of
 from ._layers import GCNConv, SAGEConv
-from ._recognise import Product, obstacle, product_of
+from ._report import forget, latest
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# These also fuse the normalisation and the dense product.
-_WHOLE_LAYERS = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
-# Many layers hand propagate a new edge_index on every call. While its graph is held here, the
-# cache finds it again by content.
-_latest: "weakref.WeakKeyDictionary[Any, Edges]" = weakref.WeakKeyDictionary()
+_PUBLIC = {pyg.GCNConv: GCNConv, pyg.SAGEConv: SAGEConv}
 
 
 def accelerate(model: Model, dropout: bool = False) -> Model:
-    """Moves every layer whose message is a weighted sum or mean to our kernels, in place.
+    """Moves the model's message passing to our kernels wherever it fits them, in place.
 
     Parameters, state_dict keys and optimisers stay as they are. `report` tells what was done.
+    With `dropout`, the model's dropout also runs on our kernel, whose masks are not torch's.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
-    for layer in model.modules():
-        if not isinstance(layer, pyg.MessagePassing) or _is_converted(layer):
-            continue
+    for layer in _layers(model).values():
         stock, mixins = class_of(layer)
-        if obstacle(layer, stock) is None:
-            whole = _WHOLE_LAYERS.get(stock)
-            set_class(layer, whole or stock, mixins if whole else (*mixins, _Converted))
-            layer.__dict__.pop("propagate", None)
-            layer._set_jittable_templates()
-            if layer.explain or layer.decomposed_layers != 1:
-                layer.propagate = layer._orig_propagate
+        if _is_converted(layer) or _obstacle(layer, stock):
+            continue
+        is_gcn_max = stock is pyg.GCNConv and reduction_of(layer) in ("max", "min")
+        if stock in _PUBLIC and not own_step(layer, stock) and not is_gcn_max:
+            _change(layer, _PUBLIC[stock], mixins)
+            layer._was_stock = True  # tells it from a layer that the user made of this class
+        else:
+            _change(layer, stock, (*mixins, Converted))
     if dropout:
         redirect(model, on=True)
     return model
 
 
 def restore(model: Model) -> Model:
-    """Undoes `accelerate`, in place."""
+    """Undoes `accelerate`, dropout included, in place."""
+    layers = _layers(model).values()
     redirect(model, on=False)
-    for layer in model.modules():
+    for layer in layers:
         stock, mixins = class_of(layer)
-        if isinstance(layer, pyg.MessagePassing) and (mixins or stock in _WHOLE_LAYERS.values()):
-            set_class(layer, stock if mixins else stock.__base__, ())
+        if vars(layer).pop("_was_stock", False):
+            _change(layer, stock.__base__ if stock in _PUBLIC.values() else stock, ())
+        elif mixins:
+            _change(layer, stock, ())
     return model
 
 
 def report(model: nn.Module) -> dict[str, str]:
-    """For each message-passing layer, by name: "accelerated", or "unchanged: " and the reason."""
-    found = {}
-    for name, layer in model.named_modules():
-        if isinstance(layer, pyg.MessagePassing):
-            whole = (stock for stock, ours in _WHOLE_LAYERS.items() if isinstance(layer, ours))
-            reason = obstacle(layer, next(whole, getattr(layer, "_stock", type(layer))))
-            if reason is None and not _is_converted(layer):
-                reason = "accelerate() has not been called on it"
-            found[name] = f"unchanged: {reason}" if reason else "accelerated"
-    return found
+    """For each message-passing layer, by name, what its latest uncompiled call did.
+
+    That is "accelerated", or else "accelerated in part: " or "unchanged: " and the reason.
+    """
+    return {name: _outcome(layer) for name, layer in _layers(model).items()}
+
+
+def _layers(model: nn.Module) -> dict[str, Any]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, pyg.MessagePassing)
+    }
 
 
 def _is_converted(layer: nn.Module) -> bool:
-    return isinstance(layer, (_Converted, GCNConv, SAGEConv))
+    return isinstance(layer, (Converted, GCNConv, SAGEConv))
 
 
-class _Converted(Mixin):
-    """Stands before a stock class, `_stock`, in the bases of its converted form."""
+def _change(layer: Any, stock: type, mixins: tuple[Any, ...]) -> None:
+    set_class(layer, stock, mixins)
+    for name in ("propagate", "_warnings_given"):
+        vars(layer).pop(name, None)
+    layer._set_jittable_templates()
+    if layer.explain or layer.decomposed_layers != 1:
+        layer.propagate = layer._orig_propagate
+    forget(layer)
 
-    _product: Product
 
-    def __init_subclass__(cls) -> None:
-        cls._product = product_of(cls._stock)  # type: ignore[assignment]
+def _obstacle(layer: Any, stock: Any) -> str | None:
+    """Why no call of the layer could run on our kernels."""
+    # PyG replaces a class's propagate with a compiled copy, in a module that it names after the
+    # class. It sets an instance's to one of its own when explain mode changes.
+    own = vars(layer).get("propagate")
+    switched = getattr(own, "__func__", own) in (
+        None,
+        type(layer)._orig_propagate,
+        type(layer)._jinja_propagate,
+    )
+    compiled = stock.propagate.__module__.endswith("_propagate")
+    if not switched or not (compiled or stock.propagate is pyg.MessagePassing.propagate):
+        return "it has its own propagate()"
+    if reason := own_step(layer, pyg.MessagePassing, ("aggregate",)):
+        return reason
+    return None if reduction_of(layer) else other_aggregation(layer)
 
-    def propagate(self: Any, edge_index: Any, *arguments: Any, **named: Any) -> Tensor:
-        stock = self._stock
-        plain = isinstance(edge_index, Tensor) and not arguments
-        if plain and not needs_pyg(self, stock, edge_index):
-            out = unwatched(_multiply, self, edge_index, named)
-            if out is not None:
-                return out
-        if self._explain or self._decomposed_layers != 1:
-            return stock._orig_propagate(self, edge_index, *arguments, **named)
-        return stock.propagate(self, edge_index, *arguments, **named)
 
-    # PyG switches between these two when explain mode changes.
-    _orig_propagate = _jinja_propagate = propagate
-
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        as_stock(self, self._stock)  # which compiles the stock class's propagate instead
+def _outcome(layer: Any) -> str:
+    if found := latest(layer):
+        return found
+    public = next((stock for stock, ours in _PUBLIC.items() if isinstance(layer, ours)), None)
+    reason = _obstacle(layer, public or getattr(layer, "_stock", type(layer)))
+    if reason is None and not _is_converted(layer):
+        reason = "accelerate() has not been called on it"
+    elif reason is None and public:
+        reason = own_step(layer, public)
+    elif (
+        reason is None
+        and not is_product(layer)
+        and (not layer._whole_class or own_step(layer, layer._whole_class))
+    ):
+        reason = "its first call will show whether its message fits our kernels"
+    return f"unchanged: {reason}" if reason else "accelerated"
 
 
 def _new_converted(stock: type) -> Any:
     """Pickles of the first release name this function."""
-    return new_derived(stock, (_Converted,))
-
-
-def _multiply(layer: Any, graph: Tensor, named: dict[str, Any]) -> Tensor | None:
-    """What propagate gives, or None for a call that is not a plain sparse product."""
-    product, x = layer._product, named.get("x")
-    x, root = x if isinstance(x, (tuple, list)) else (x, None)
-    reverse = layer.flow == "target_to_source"
-    weight = named.get(product.weight) if product.weight else None
-    if not isinstance(x, Tensor) or not x.is_floating_point() or is_sparse(x) or x.dim() < 2:
-        return None
-    if layer.node_dim % x.dim() != x.dim() - 2:
-        return None
-    if reverse and (named.get("size") is not None or (root is not None and root is not x)):
-        return None
-    if is_sparse(graph):
-        if reverse or not (product.takes_matrix and layer.fuse) or graph.dim() != 2:
-            return None
-        weight = None
-    if weight is not None:
-        if weight.is_complex() or weight.numel() != graph.shape[-1]:
-            return None
-        weight = weight.reshape(-1)
-        x = x.to(promoted(x.dtype, weight.dtype))
-
-    sizes = bipartite_size(x, root, graph, named.get("size"))
-    adjacency = adjacency_of(graph, x.shape, sizes).weighted(weight)
-    if not in_dynamo():
-        _latest[layer] = adjacency.edges
-    return propagate(adjacency, Rule(mean=is_mean(layer), reverse=reverse), x)
+    return new_derived(stock, (Converted,))

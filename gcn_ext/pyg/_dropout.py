@@ -76,12 +76,16 @@ class Dropout(Mixin):
         return any_dropout(input, self.p, self.training, self.inplace)
 
 
-def unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
+def dropout_of(layer: nn.Module) -> Callable[..., Tensor]:
+    return any_dropout if isinstance(layer, Redirected) else torch_dropout
+
+
+def unwatched(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     """Calls a function of ours without the mode, which would tax every look at a tensor."""
     if in_dynamo() or not isinstance(_get_current_function_mode(), _Redirect):
-        return function(*arguments)
+        return function(*arguments, **named)
     with torch.overrides._pop_mode_temporarily():
-        return function(*arguments)
+        return function(*arguments, **named)
 
 
 def redirect(model: nn.Module, on: bool) -> None:

@@ -1,30 +1,33 @@
-"""Decides, call by call, whether PyG must run a layer itself, and prepares the layer for that."""
+"""Decides, call by call, whether PyG must run a layer itself, and prepares the call for that."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MeanAggregation, SumAggregation
+from torch_geometric.nn import MaxAggregation, MeanAggregation, MinAggregation, SumAggregation
 
 from .._graph.graph import Graph
-from .._ops.adjacency import Part
+from .._ops.adjacency import Part, collective
 
-STEPS = ("message", "aggregate", "message_and_aggregate", "update")
-
-
-def is_mean(layer: Any) -> bool:
-    return type(layer.aggr_module) is MeanAggregation
-
-
-def sums_or_averages(layer: Any) -> bool:
-    return type(layer.aggr_module) in (SumAggregation, MeanAggregation)
+STEPS = ("message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_REDUCTIONS = {
+    SumAggregation: "sum",
+    MeanAggregation: "mean",
+    MaxAggregation: "max",
+    MinAggregation: "min",
+}
 
 
-def replaced_step(layer: Any, stock: type) -> str | None:
-    """The first step of message passing that is not the one in `stock`."""
-    for step in STEPS:
+def reduction_of(layer: Any) -> str:
+    """Empty for an aggregation that our kernels lack."""
+    return _REDUCTIONS.get(type(layer.aggr_module), "")
+
+
+def own_step(layer: Any, stock: type, steps: tuple[str, ...] = STEPS) -> str | None:
+    """Names the first step of message passing that is not the one in `stock`."""
+    for step in steps:
         if step in layer.__dict__ or getattr(type(layer), step) is not getattr(stock, step):
-            return step
+            return f"it has its own {step}()"
     return None
 
 
@@ -53,24 +56,31 @@ def for_another_runtime() -> bool:
     return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
 
 
-def needs_pyg(layer: Any, stock: type, graph: Any, bipartite: bool = False) -> bool:
+def why_pyg(layer: Any, graph: Any, bipartite: bool = False) -> str | None:
+    """Why this call must stay with PyG, whatever its message is."""
+    if not isinstance(graph, (Tensor, Graph, Part)):  # torch_sparse's, or a tracer's proxy
+        return f"its graph is a {type(graph).__name__}"
+    if graph.device.type not in ("cpu", "cuda"):
+        return f"it runs on {graph.device.type}"
+    if for_another_runtime():
+        return "it is being traced for another runtime"
+    if bipartite and layer.flow == "target_to_source":  # PyG has its own idea of the sizes
+        return "its flow is reversed on a bipartite graph"
+    if not reduction_of(layer):
+        return other_aggregation(layer)
     return (
-        not isinstance(graph, (Tensor, Graph, Part))  # torch_sparse's, or a tracer's proxy
-        or graph.device.type not in ("cpu", "cuda")
-        or for_another_runtime()
-        or (bipartite and layer.flow == "target_to_source")  # PyG has its own idea of the sizes
-        or not sums_or_averages(layer)
-        or is_watched(layer)
-        or replaced_step(layer, stock) is not None
+        "hooks, explain mode or decomposed_layers need its messages" if is_watched(layer) else None
     )
 
 
-def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]:
+def other_aggregation(layer: Any) -> str:
+    return f"its aggregation is {layer.aggr!r}, not a sum, mean, max or min"
+
+
+def for_pyg(layer: Any, graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]:
     """A Graph goes back to the form that it was built from."""
     if isinstance(graph, Part):
-        raise TypeError(
-            f"this layer's aggregation or hooks need PyG, which takes no {type(graph).__name__}"
-        )
+        _refuse(layer, graph)
     if not isinstance(graph, Graph):
         return graph, edge_weight
     weight = graph.edge_weight if edge_weight is None else edge_weight
@@ -79,3 +89,16 @@ def for_pyg(graph: Any, edge_weight: Tensor | None) -> tuple[Any, Tensor | None]
     shape = graph._edges.num_targets, graph._edges.num_sources
     matrix = torch.sparse_coo_tensor(graph.edge_index.flip(0), weight, shape)  # type: ignore[arg-type]
     return matrix.coalesce().to_sparse_csr(), None
+
+
+@collective
+def _refuse(layer: Any, graph: Part) -> NoReturn:
+    advice = (
+        "pass its edge_index"
+        if hasattr(graph, "edge_index")
+        else "use a GCN, SAGE, GIN or attention layer without hooks"
+    )
+    raise TypeError(
+        f"this call of {type(layer).__name__} needs PyG's own code, which takes no "
+        f"{type(graph).__name__}; {advice}"
+    )

@@ -10,12 +10,14 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from .._graph.modes import is_eager
+from .._graph.sparse import is_sparse
 from .._nn.gcn_conv import gcn_forward
 from .._nn.sage_conv import sage_forward
 from .._nn.transform import KNOWN_LINEARS
 from ._classes import as_stock
 from ._dropout import unwatched
-from ._handover import for_pyg, is_mean, needs_pyg, replaced_step
+from ._handover import for_pyg, own_step, reduction_of, why_pyg
+from ._report import begin, record
 
 KNOWN_LINEARS.append(pyg.Linear)
 
@@ -28,10 +30,11 @@ class GCNConv(pyg.GCNConv):  # type: ignore[misc]
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
         # propagate_type: (x: Tensor, edge_weight: OptTensor)
-        if needs_pyg(self, pyg.GCNConv, edge_index):
+        if _stays(self, pyg.GCNConv, edge_index):
             self._cached_edge_index = self._cached_adj_t = None
-            return super().forward(x, *for_pyg(edge_index, edge_weight))
-        out = unwatched(gcn_forward, self, x, edge_index, edge_weight, is_mean(self), False)
+            return super().forward(x, *for_pyg(self, edge_index, edge_weight))
+        mean = reduction_of(self) == "mean"
+        out = unwatched(gcn_forward, self, x, edge_index, edge_weight, mean, False)
         if self.cached and self.normalize and self._cached_edge_index is None:
             self._fill_cache(out, edge_index, edge_weight)
         return out
@@ -62,17 +65,28 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
         # propagate_type: (x: OptPairTensor)
         bipartite = isinstance(x, (tuple, list)) or size is not None
-        if needs_pyg(self, pyg.SAGEConv, edge_index, bipartite):
-            return super().forward(x, for_pyg(edge_index, None)[0], size)
-        return unwatched(sage_forward, self, x, edge_index, size, "mean" if is_mean(self) else "sum")
+        if _stays(self, pyg.SAGEConv, edge_index, bipartite):
+            return super().forward(x, for_pyg(self, edge_index, None)[0], size)
+        return unwatched(sage_forward, self, x, edge_index, size, reduction_of(self))
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         return _scriptable(self, SAGEConv)
 
 
+def _stays(layer: Any, stock: type, graph: Any, bipartite: bool = False) -> bool:
+    reason = why_pyg(layer, graph, bipartite) or own_step(layer, stock)
+    if reason is None and stock is pyg.GCNConv and reduction_of(layer) in ("max", "min"):
+        reason = "for a max or min, use accelerate() on PyG's GCNConv"
+    if reason is None and is_sparse(graph) and not layer.fuse:
+        reason = "its aggregation is a module, for which PyG reads a sparse matrix differently"
+    begin(layer)
+    record(layer, reason)
+    return reason is not None
+
+
 def _scriptable(layer: Any, ours: type) -> Any:
     stock = ours.__bases__[0]
-    if type(layer).forward is not ours.forward or replaced_step(layer, stock):  # type: ignore[attr-defined]
+    if type(layer).forward is not ours.forward or own_step(layer, stock):  # type: ignore[attr-defined]
         raise TypeError(
             f"TorchScript cannot compile {type(layer).__name__}, which changes a layer of "
             f"gcn_ext.pyg; derive it from PyG's {stock.__name__} instead"

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch_geometric as pyg
 from helpers import awkward_edges, close, random_edges, run_python
+from pyg_helpers import Two, same_step
 from torch_geometric import nn
 from torch_geometric.explain import Explainer, GNNExplainer
 
@@ -27,20 +28,6 @@ def twins(build):
     return models
 
 
-def same_step(ours, theirs, *arguments, **named):
-    results = []
-    for model in (ours, theirs):
-        torch.manual_seed(2)
-        out = model(*arguments, **named)
-        out = torch.cat([out[key] for key in sorted(out)]) if isinstance(out, dict) else out
-        leaves = [t for t in (*arguments, *named.values()) if getattr(t, "requires_grad", False)]
-        inputs = [*leaves, *model.parameters()]
-        results.append([out, *torch.autograd.grad(out.sin().sum(), inputs, materialize_grads=True)])
-    for a, b in zip(*results, strict=True):
-        assert a.dtype == b.dtype
-        close(a, b)
-
-
 def sequential(source, name):
     layer = getattr(source, name)
     steps = [(layer(4, 6), "x, e -> x"), torch.nn.ReLU(), (layer(6, 3), "x, e -> x")]
@@ -56,15 +43,6 @@ def test_sequential_and_loader_batches(name, runs):
     assert "aggregate" in runs
     assert pyg.utils.get_num_hops(ours) == 2
     assert isinstance(ours[0], getattr(nn, name))
-
-
-class Two(torch.nn.Module):
-    def __init__(self, first, second):
-        super().__init__()
-        self.first, self.second = first, second
-
-    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
-        return self.second(self.first(x, edge_index).relu(), edge_index)
 
 
 def test_heterogeneous_graphs(runs):
@@ -189,7 +167,9 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("options", [{}, {"aggr": "mean"}, {"flow": "target_to_source"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"aggr": "mean"}, {"aggr": "max"}, {"flow": "target_to_source"}]
+)
 def test_accelerate_keeps_values_and_gradients(device, name, options, runs):
     theirs = LAYERS[name](**options).to(device, torch.float64)
     ours = accelerate(copy.deepcopy(theirs))
@@ -199,7 +179,7 @@ def test_accelerate_keeps_values_and_gradients(device, name, options, runs):
     x = torch.randn(23, 4, device=device, dtype=torch.float64, requires_grad=True)
     features = (x, x.detach().cos()) if name == "GCN2Conv" else (x,)
     same_step(ours, theirs, *features, edges)
-    assert "aggregate" in runs
+    assert ("reduce" if options == {"aggr": "max"} else "aggregate") in runs
     same_step(ours, theirs, *features, pyg.EdgeIndex(edges.contiguous(), sparse_size=(23, 23)))
     weight = torch.rand(edges.shape[1]).to(x) + 0.1
     if name not in ("SAGEConv", "GINConv"):
@@ -222,12 +202,9 @@ def test_a_new_edge_index_on_every_call_is_built_once(monkeypatch):
     layer(x, edges).sum().backward()
 
 
-class OwnMessage(nn.MessagePassing):
-    def forward(self, x, edge_index):
-        return self.propagate(edge_index, x=x)
-
-    def message(self, x_j):
-        return 2 * x_j
+class OwnAggregate(nn.LGConv):
+    def aggregate(self, inputs, index):
+        return pyg.utils.scatter(inputs.tanh(), index)
 
 
 class OwnPropagate(nn.LGConv):
@@ -235,31 +212,23 @@ class OwnPropagate(nn.LGConv):
         return named["x"]
 
 
-def test_what_is_not_a_product_is_left_as_it_was():
-    patched = nn.LGConv()
-    patched.message = lambda x_j, edge_weight: x_j
+def test_what_no_kernel_could_run_is_left_as_it_was():
     layers = {
-        "attention": nn.GATConv(4, 3),
-        "max": nn.SAGEConv(4, 3, aggr="max"),
-        "own": OwnMessage(),
+        "softmax": nn.SAGEConv(4, 3, aggr="softmax"),
+        "own_aggregate": OwnAggregate(),
         "own_propagate": OwnPropagate(),
-        "patched": patched,
-        "edge": nn.EdgeConv(torch.nn.Linear(8, 3), aggr="add"),
     }
-    model = torch.nn.ModuleDict(layers | {"sum": nn.LGConv()})
+    model = torch.nn.ModuleDict(layers | {"sum": nn.LGConv(), "attention": nn.GATConv(4, 3)})
     before = {name: (type(layer), dict(vars(layer))) for name, layer in layers.items()}
     assert report(model)["sum"] == "unchanged: accelerate() has not been called on it"
     assert accelerate(accelerate(model)) is model
     assert before == {name: (type(layer), vars(layer)) for name, layer in layers.items()}
-    other = "unchanged: its message is not a neighbour's features times an edge weight"
     assert report(model) == {
-        "attention": other,
-        "max": "unchanged: its aggregation is 'max', not a sum or a mean",
-        "own": "unchanged: it has its own message()",
+        "softmax": "unchanged: its aggregation is 'softmax', not a sum, mean, max or min",
+        "own_aggregate": "unchanged: it has its own aggregate()",
         "own_propagate": "unchanged: it has its own propagate()",
-        "patched": "unchanged: it has its own message()",
-        "edge": other,
         "sum": "accelerated",
+        "attention": "accelerated",
     }
 
 

@@ -1,0 +1,344 @@
+"""Reads a stand-in's steps as a sum of the messages that our ops pass, and runs those."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._native.tensors import sum_type
+from .._ops.adjacency import Adjacency
+from .._ops.heads import head_dots
+from .._ops.linear import linear
+from .._ops.propagate import pass_messages
+from ._stand_in import PRODUCTS, SUMS, Gather, Step, aten, concatenate
+
+
+class NoKernel(Exception):
+    """Its text follows the words "its message"."""
+
+
+class Term(NamedTuple):
+    """weight · rows[node], or weight · relu(rows[node] + edge), with the features flattened."""
+
+    rows: Tensor  # [..., nodes, F]
+    of_source: bool
+    weight: Tensor | None = None  # [E, heads], for that many equal parts of F
+    edge: Tensor | None = None  # [E, F]
+    relu: bool = False  # whether the sum with `edge` has had its ReLU yet
+
+    @property
+    def is_bare(self) -> bool:
+        return self.weight is None and self.edge is None
+
+
+class Reader:
+    """For messages of shape [*batch, E, ...]. It runs where autograd sees it."""
+
+    def __init__(self, adjacency: Adjacency, batch: torch.Size) -> None:
+        self.adjacency, self.count = adjacency, adjacency.edges.index.shape[1]
+        self.batch, self.start = batch, torch.Size([*batch, self.count])
+
+    def aggregate(self, step: Step, reduce: str) -> Tensor:
+        """What PyG's aggregation makes of the step's value."""
+        features, is_sum = self.features(step), reduce in ("sum", "mean")
+        inner = _unwrapped(step)
+        if is_sum and inner.func in SUMS:  # of weighted heads, perhaps
+            self.features(inner)
+            out = inner.func(self.aggregate(inner.args[0], reduce), *inner.args[1:])
+        else:
+            terms = self.terms(step)
+            if len(terms) > 1 and not is_sum:
+                raise NoKernel(f"adds several terms before a {reduce}")
+            if not any(term.of_source for term in terms):
+                raise NoKernel("does not read the neighbours' features")
+            if any(term.edge is not None and not term.relu for term in terms):
+                raise NoKernel("adds edge features without a ReLU")
+            first, *rest = (self.reduced(term, reduce) for term in terms)
+            out = sum(rest, first)
+        return out.reshape(*self.batch, self.adjacency.num_targets, *features)
+
+    def reduced(self, term: Term, reduce: str) -> Tensor:
+        if term.of_source:
+            return pass_messages(self.adjacency, term.rows, reduce, term.weight, term.edge)
+        heads = 1 if term.weight is None else term.weight.shape[1]
+        ones = term.rows.new_ones(
+            (self.adjacency.num_sources, heads), dtype=sum_type(term.rows.dtype)
+        )
+        totals = pass_messages(self.adjacency, ones, reduce, term.weight).unsqueeze(-1)
+        # A node without edges gets 0, whatever its own features are.
+        reached = pass_messages(self.adjacency, ones[:, :1], "sum") > 0
+        rows = term.rows.where(reached, 0).unflatten(-1, (heads, -1))
+        return (rows * totals).flatten(-2).to(rows.dtype)
+
+    def score(self, step: Step) -> Tensor:
+        """The value of a step with few numbers for each edge, without its wide operands."""
+        edges, inner = self.adjacency.edges, _unwrapped(step)
+        heads = math.prod(self.features(step))
+        if inner.func is aten.sum.dim_IntList and (pair := self.dot_product(inner)):
+            return head_dots(edges, *pair, heads).to(step.dtype).view(step.shape)
+        terms = self.terms(step)
+        if not all(term.is_bare for term in terms):
+            raise NoKernel("has a weighted score")
+        first, *rest = (_per_edge(self.adjacency, term) for term in terms)
+        return sum(rest, first).to(step.dtype).view(step.shape)
+
+    def dot_product(self, total: Step) -> tuple[Tensor, Tensor] | None:
+        """For (a_i * b_j).sum(-1), the rows of a and b."""
+        product = _unwrapped(total.args[0])
+        dims = [dim % len(total.args[0].shape) for dim in total.args[1]]
+        if product.func is not aten.mul.Tensor or dims != [len(total.args[0].shape) - 1]:
+            return None
+        if not all(type(arg) is Step and arg.shape == product.shape for arg in product.args):
+            return None
+        terms = [term for arg in product.args for term in self.terms(arg)]
+        sides = {term.of_source: term.rows.to(product.dtype) for term in terms if term.is_bare}
+        return (sides[False], sides[True]) if len(sides) == len(terms) == 2 else None
+
+    def features(self, step: Step) -> torch.Size:
+        if step.shape[: len(self.start)] != self.start:
+            raise NoKernel("mixes the rows of different edges")
+        return step.shape[len(self.start) :]
+
+    def terms(self, step: Step) -> list[Term]:
+        func, args = step.func, step.args
+        if isinstance(func, Gather):
+            self.features(step)
+            return [Term(_flat(func.x, len(self.start)), func.of_source)]
+        if func in (aten.view.default, aten.clone.default):
+            return self.terms(args[0])
+        if func is aten.neg.default:
+            return [_scaled(term, -1) for term in self.terms(args[0])]
+        if func is aten.relu.default:
+            return self.rectified(self.terms(args[0]))
+        if func in PRODUCTS:
+            return self.transformed(step)
+        if func in SUMS:
+            return self.summed(step)
+        if func is concatenate:
+            return self.joined(step)
+        return (
+            self.added(step)
+            if func in (aten.add.Tensor, aten.sub.Tensor)
+            else self.multiplied(step)
+        )
+
+    def spread(self, operand: Step, step: Step) -> list[Term]:
+        """The operand's terms, in the shape and type of the result of an elementwise step."""
+        own, features = self.features(operand), self.features(step)
+        if len(own) != len(features):
+            raise NoKernel("mixes the rows of different edges")
+        terms = self.terms(operand)
+        if own != features:
+            _need_whole_rows(terms, "repeats")
+            terms = [
+                t._replace(
+                    rows=self.by_node(t, own)
+                    .expand(*t.rows.shape[:-1], *features)
+                    .flatten(len(self.start))
+                )
+                for t in terms
+            ]
+        return [
+            t._replace(
+                rows=t.rows.to(step.dtype), edge=None if t.edge is None else t.edge.to(step.dtype)
+            )
+            for t in terms
+        ]
+
+    def by_node(self, term: Term, features: torch.Size) -> Tensor:
+        return term.rows.reshape(*term.rows.shape[:-1], *features)
+
+    def aligned(self, operand: Any, step: Step) -> tuple[Tensor, bool]:
+        """As [E or 1, *features or 1], and whether it differs between edges."""
+        device = self.adjacency.edges.index.device
+        tensor = (
+            operand.tracked()
+            if type(operand) is Step
+            else torch.as_tensor(
+                operand,
+                dtype=None if isinstance(operand, Tensor) else sum_type(step.dtype),
+                device=device,
+            )
+        )
+        if not tensor.requires_grad and 0 in tensor.stride():  # undoes expand()
+            tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        sizes = (1,) * (len(step.shape) - tensor.dim()) + tuple(tensor.shape)
+        if any(size != 1 for size in sizes[: len(self.batch)]):
+            raise NoKernel("has a factor that differs along the batch")
+        tensor = tensor.reshape(sizes[len(self.batch) :])
+        return tensor, tensor.shape[0] != 1
+
+    def multiplied(self, step: Step) -> list[Term]:
+        a, b = step.args
+        if step.func is aten.div.Tensor:
+            if type(a) is not Step or (type(b) is Step and b.shape == a.shape):
+                raise NoKernel("divides by node features")
+        elif type(a) is not Step or (type(b) is Step and b.shape.numel() > a.shape.numel()):
+            a, b = b, a
+        if type(b) is Step and b.shape == a.shape and math.prod(self.features(a)) > 1:
+            raise NoKernel("multiplies node features by each other")
+        terms, features = self.spread(a, step), self.features(step)
+        if isinstance(b, (int, float)) and b and step.func is aten.div.Tensor:
+            return [_scaled(term, 1 / b) for term in terms]
+        if isinstance(b, (int, float)) and step.func is aten.mul.Tensor:
+            return [_scaled(term, b) for term in terms]
+        factor, per_edge = self.aligned(b, step)
+        factor = factor.to(sum_type(step.dtype))
+        factor = factor.reciprocal() if step.func is aten.div.Tensor else factor
+        if not per_edge and all(term.edge is None for term in terms):
+            row = factor.expand(1, *features).reshape(-1)
+            return [term._replace(rows=(term.rows * row).to(step.dtype)) for term in terms]
+        last = max((dim for dim in range(1, factor.dim()) if factor.shape[dim] != 1), default=0)
+        heads = features[:last]
+        if math.prod(heads) > 1 and self.batch:
+            raise NoKernel("has both heads and a batch dimension")
+        if math.prod(heads) != factor.numel() // factor.shape[0] and last == len(features):
+            raise NoKernel("has a factor for each edge that the heads share")
+        weight = factor.expand(self.count, *heads, *factor.shape[last + 1 :]).reshape(
+            self.count, -1
+        )
+        if any(term.edge is not None and not term.relu for term in terms):
+            raise NoKernel("adds edge features without a ReLU")
+        return [term._replace(weight=_times(term.weight, weight)) for term in terms]
+
+    def added(self, step: Step) -> list[Term]:
+        signs = zip(step.args, (1, 1 if step.func is aten.add.Tensor else -1), strict=True)
+        terms, others = [], []
+        for operand, sign in signs:
+            if type(operand) is Step:
+                terms += [_scaled(term, sign) for term in self.spread(operand, step)]
+            else:
+                tensor, per_edge = self.aligned(operand, step)
+                others.append(
+                    (tensor.to(step.dtype) if sign == 1 else -tensor.to(step.dtype), per_edge)
+                )
+        for tensor, per_edge in others:
+            flat = tensor.expand(-1, *self.features(step)).reshape(tensor.shape[0], -1)
+            if not per_edge:
+                return self.with_row(terms, flat[0])
+            term, *more = terms
+            if more or term.weight is not None or term.relu or not term.of_source or self.batch:
+                raise NoKernel("adds edge features to more than the neighbours' features")
+            return [term._replace(edge=flat if term.edge is None else term.edge + flat)]
+        return _merged(terms)
+
+    def with_row(self, terms: list[Term], row: Tensor) -> list[Term]:
+        """Adds the same features to every message."""
+        for place, term in enumerate(terms):
+            if term.weight is None and not term.relu:
+                return [*terms[:place], term._replace(rows=term.rows + row), *terms[place + 1 :]]
+        return [*terms, Term(row.expand(*self.batch, self.adjacency.num_targets, -1), False)]
+
+    def rectified(self, terms: list[Term]) -> list[Term]:
+        term, *more = terms
+        if more or term.weight is not None:
+            raise NoKernel("takes the ReLU of a product, or of both nodes' features")
+        return [
+            term._replace(rows=term.rows.relu()) if term.edge is None else term._replace(relu=True)
+        ]
+
+    def transformed(self, step: Step) -> list[Term]:
+        """A linear map of each edge's row is that of each node's."""
+        *bias, rows, matrix = step.args
+        if any(type(arg) is Step for arg in (*bias, matrix)) or self.batch:
+            raise NoKernel("multiplies node features by each other")
+        terms, inputs = self.terms(rows), matrix.shape[0]
+        _need_whole_rows(terms, "transforms")
+        if not inputs or any(
+            t.rows.shape[1] % inputs or t.rows.shape[0] > self.count for t in terms
+        ):
+            raise NoKernel("transforms fewer edges than there are nodes")
+        weight = matrix.t() if matrix.dim() == 2 else matrix.unsqueeze(0)
+        terms = [
+            t._replace(rows=linear(t.rows.reshape(-1, inputs), weight).view(t.rows.shape[0], -1))
+            for t in terms
+        ]
+        return (
+            self.with_row(terms, bias[0].repeat(terms[0].rows.shape[1] // weight.shape[0]))
+            if bias
+            else terms
+        )
+
+    def summed(self, step: Step) -> list[Term]:
+        operand, dims = step.args[:2]
+        features, terms = self.features(operand), self.terms(operand)
+        if any(dim % len(operand.shape) < len(self.start) for dim in dims):
+            raise NoKernel("mixes the rows of different edges")
+        _need_whole_rows(terms, "sums")
+        return [
+            t._replace(rows=_flat(step.func(self.by_node(t, features), dims), len(self.start)))
+            for t in terms
+        ]
+
+    def joined(self, step: Step) -> list[Term]:
+        """Each part is padded with zeros to the whole width."""
+        found, before = [], 0
+        for part in step.args:
+            features, terms = self.features(part), self.terms(part)
+            if not features:
+                raise NoKernel("mixes the rows of different edges")
+            _need_whole_rows(terms, "joins")
+            padding = before, step.shape[-1] - before - features[-1]
+            padded = [torch.nn.functional.pad(self.by_node(t, features), padding) for t in terms]
+            found += [
+                t._replace(rows=_flat(rows, len(self.start)))
+                for t, rows in zip(terms, padded, strict=True)
+            ]
+            before += features[-1]
+        return _merged(found)
+
+
+def _unwrapped(step: Step) -> Step:
+    return (
+        _unwrapped(step.args[0]) if step.func in (aten.view.default, aten.clone.default) else step
+    )
+
+
+def _flat(x: Tensor, first_feature: int) -> Tensor:
+    return x.unsqueeze(-1) if x.dim() == first_feature else x.flatten(first_feature)
+
+
+def _need_whole_rows(terms: list[Term], verb: str) -> None:
+    if any(t.edge is not None or (t.weight is not None and t.weight.shape[1] > 1) for t in terms):
+        raise NoKernel(f"{verb} features that already differ for each edge")
+
+
+def _scaled(term: Term, number: float) -> Term:
+    if number == 1:
+        return term
+    if term.weight is not None:
+        return term._replace(weight=term.weight * number)
+    if term.edge is None:
+        return term._replace(rows=term.rows * number)
+    if not term.relu:
+        return term._replace(rows=term.rows * number, edge=term.edge * number)
+    return term._replace(
+        weight=term.edge.new_full((term.edge.shape[0], 1), number, dtype=sum_type(term.edge.dtype))
+    )
+
+
+def _times(a: Tensor | None, b: Tensor) -> Tensor:
+    if a is None:
+        return b
+    few, many = (a, b) if a.shape[1] <= b.shape[1] else (b, a)
+    if many.shape[1] % few.shape[1]:
+        raise NoKernel("splits its features into heads in two ways")
+    return (many.unflatten(1, (few.shape[1], -1)) * few.unsqueeze(2)).flatten(1)
+
+
+def _merged(terms: list[Term]) -> list[Term]:
+    """Bare terms of the same nodes are added before they are gathered."""
+    found = [term for term in terms if not term.is_bare]
+    for of_source in (True, False):
+        if rows := [term.rows for term in terms if term.is_bare and term.of_source == of_source]:
+            found.append(Term(sum(rows[1:], rows[0]), of_source))
+    return found
+
+
+def _per_edge(adjacency: Adjacency, term: Term) -> Tensor:
+    """term.rows[node], whose gradient our kernels sum faster than torch's."""
+    others = adjacency.num_targets if term.of_source else adjacency.num_sources
+    ones = term.rows.new_ones((others, term.rows.shape[1]))
+    pair = (ones, term.rows) if term.of_source else (term.rows, ones)
+    return head_dots(adjacency.edges, *pair, term.rows.shape[1])
