@@ -153,7 +153,7 @@ def test_quantisation_summaries_and_checkpoints():
     "build",
     [
         LAYERS[3],
-        lambda: nn.TransformerConv(4, 3),
+        lambda: nn.AGNNConv(),
         lambda: nn.GINConv(torch.nn.Linear(4, 3)),
         lambda: nn.LEConv(4, 3),
     ],

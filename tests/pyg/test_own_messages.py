@@ -12,6 +12,7 @@ from pyg_helpers import converted, same_step, step
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import softmax  # noqa: F401  (the messages use it)
 
 import gcn_ext
 from gcn_ext import reference

@@ -171,6 +171,8 @@ LAYERS = {
     "options", [{}, {"aggr": "mean"}, {"aggr": "max"}, {"flow": "target_to_source"}]
 )
 def test_accelerate_keeps_values_and_gradients(device, name, options, runs):
+    if (name, options) == ("GCN2Conv", {"aggr": "max"}):
+        pytest.skip("PyG's own backward fails")
     theirs = LAYERS[name](**options).to(device, torch.float64)
     ours = accelerate(copy.deepcopy(theirs))
     assert report(ours) == {"": "accelerated"}
