@@ -157,6 +157,9 @@ struct AttentionArgs : Attention {
 
 // Runs over the targets and then, with `by_source` and the transposed CSR, over the sources. Both
 // passes work the weights out again. Outputs are contiguous.
+//
+// The CPU has a quicker way if there is no d_edge. A pass without d_own gives only delta, the pass
+// over the sources writes `kept`, and the one over the targets just sums what that gives them.
 struct AttentionBackwardArgs : Attention {
   bool by_source;
   Rows grad, out;        // [targets, width]
@@ -165,6 +168,7 @@ struct AttentionBackwardArgs : Attention {
   void* d_own;           // of target, or of source
   void* d_second;  // att's for each target in the type of sums (null unless kGatV2), or value's
   void* d_edge;    // in the first pass, or null
+  void* kept = nullptr;  // [edges, heads] in the type of sums: the gradients of the scores
 };
 
 // out = x / (1 - p), or 0 * x with chance p. Equal keys give equal masks.

@@ -1,8 +1,7 @@
 // Attention in one pass, compiled once for each instruction set.
 //
 // One thread owns a row and takes its edges a chunk at a time: their scores, an online softmax, and
-// the weighted sum. Nothing is stored for an edge, so each backward pass works the weights out
-// again.
+// the weighted sum. Nothing is stored for an edge, so backward works the weights out again.
 #pragma once
 
 #include "softmax_kernel.h"
@@ -27,10 +26,10 @@ class AttentionKernel {
   // Calls body(v, k, its number's place in a chunk, head) for each edge and vector of heads.
   template <class Body>
   GCN_INLINE void for_numbers(const Chunk& chunk, const Body& body) const {
-    const int heads = args_.heads, padded = heads_.padded;
-    for (int k = 0, count = chunk.count; k < count; ++k) {
-      for_lanes<S, W>(heads, [&](auto v, int64_t h) { body(v, k, k * padded + h, h); });
-    }
+    const int padded = heads_.padded, count = chunk.count;
+    for_lanes<S, W>(args_.heads, [&](auto v, int64_t h) {
+      for (int k = 0; k < count; ++k) body(v, k, k * padded + h, h);
+    });
   }
 
   template <class V>
@@ -58,8 +57,8 @@ class AttentionKernel {
     if (args_.keep) prefetch<1>(args_.keep, edge * args_.heads);
   }
 
-  // Fills the three arrays of rows, and scores_.
-  void score(const Chunk& chunk, bool by_source, int64_t row) {
+  // Fills the three arrays of rows.
+  GCN_INLINE void read(const Chunk& chunk, bool by_source, int64_t row) {
     target_.read(chunk, by_source, row, targets_);
     source_.read(chunk, !by_source, row, sources_);
     value_.read(chunk, !by_source, row, values_);
@@ -75,7 +74,11 @@ class AttentionKernel {
       if (args_.score == Score::kDot)
         values_[k] = add(values_[k], with_edges_ + (2 * k + 1) * key_width_);
     }
+  }
 
+  // Fills them, and scores_.
+  void score(const Chunk& chunk, bool by_source, int64_t row) {
+    read(chunk, by_source, row);
     const S *const *targets = targets_, *const *sources = sources_, slope = slope_;
     const auto activated = [=](auto v, int64_t k, int64_t c) {
       const auto sum = v.load(sources[k] + c) + v.load(targets[k] + c);
@@ -120,6 +123,22 @@ class AttentionKernel {
     } else {
       heads_.add_weighted(chunk.count, d_scores, by_source ? targets : sources, sums);
     }
+  }
+
+  // The same for a target, from the gradients that the pass over the sources has left.
+  void add_kept(const Chunk& chunk, int64_t row, const S* kept, S* d_scores, S* sums) {
+    const int64_t heads = args_.heads;
+    if (is_gat_) {  // they have been through the leaky ReLU
+      return for_lanes<S, W>(heads, [&](auto v, int64_t h) {
+        auto sum = v.splat(0);
+        for (int k = 0; k < chunk.count; ++k) sum += v.load(kept + chunk.edge[k] * heads + h);
+        v.store(sums + h, v.load(sums + h) + sum);
+      });
+    }
+    for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
+      v.store(d_scores + n, v.load(kept + chunk.edge[k] * heads + h));
+    });
+    read(chunk, false, row), add_key_gradient(chunk, false, d_scores, sums);
   }
 
   void write_edge_gradients(const AttentionBackwardArgs& args, const Chunk& chunk,
@@ -203,9 +222,12 @@ class AttentionKernel {
     const S *statistics = static_cast<const S*>(args.statistics),
             *extra = static_cast<const S*>(args.d_scores);
     const S *att = static_cast<const S*>(args.att), *grads[kMaxChunk], scale = scale_;
-    const bool by_source = args.by_source;
+    S* const kept = static_cast<S*>(args.kept);
+    const bool by_source = args.by_source, only_sums = kept && !by_source && args.d_own;
     const int64_t heads = args.heads;
     const auto ahead = [&](int32_t node, int64_t edge) {
+      if (kept) prefetch<1, true>(kept, edge * heads * sizeof(S));
+      if (only_sums) return is_gat_ ? void() : (source_.fetch(node), edge_.fetch(edge));
       fetch(by_source, node, edge);
       if (by_source)
         grad.fetch(node), prefetch<1>(statistics + 2 * node * heads, 0),
@@ -213,15 +235,23 @@ class AttentionKernel {
     };
 
     for (int64_t row = share.first; row < share.last; ++row) {
-      if (!by_source) {
+      if (!by_source && !only_sums) {
         const S *own_grad = grad(row), *own_out = out(row);
         heads_.dots(1, &own_grad, &own_out, changes);
         for_lanes<S, W>(heads, [&](auto v, int64_t h) {
           v.store(deltas + row * heads + h, v.load(changes + h));
         });
+        if (!args.d_own) continue;
       }
-      heads_.fill(sums_, 0), heads_.fill(key_sums, 0), heads_.fill(att_sums, 0);
+      if (by_source) heads_.fill(sums_, 0);
+      if (att) heads_.fill(att_sums, 0);
+      if (is_gat_) {
+        for_lanes<S, W>(heads, [=](auto v, int64_t h) { v.store(key_sums + h, v.splat(0)); });
+      } else {
+        heads_.fill(key_sums, 0);
+      }
       for_chunks(args.csr, row, args.loops, heads_.chunk, ahead, [&](const Chunk& chunk) {
+        if (only_sums) return add_kept(chunk, row, kept, changes, key_sums);
         const auto target = [&](int k) { return by_source ? chunk.node[k] : row; };
         score(chunk, by_source, row);
         for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
@@ -234,13 +264,18 @@ class AttentionKernel {
         for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
           const auto share =
               v.load(scores + n) * v.load(statistics + (2 * target(k) + 1) * heads + h);
-          const auto kept = args.keep ? dropout(v, chunk.edge[k], h) : v.splat(1);
+          const auto factor = args.keep ? dropout(v, chunk.edge[k], h) : v.splat(1);
           auto change =
-              share * (kept * v.load(changes + n) - v.load(deltas + target(k) * heads + h));
+              share * (factor * v.load(changes + n) - v.load(deltas + target(k) * heads + h));
           if (extra) change += v.load(extra + chunk.edge[k] * heads + h);
-          v.store(scores + n, share * kept), v.store(changes + n, change * scale);
+          v.store(scores + n, share * factor), v.store(changes + n, change * scale);
         });
         add_key_gradient(chunk, by_source, changes, key_sums);
+        if (kept) {
+          for_numbers(chunk, [&](auto v, int k, int64_t n, int64_t h) {
+            v.store(kept + chunk.edge[k] * heads + h, v.load(changes + n));
+          });
+        }
         if (by_source) heads_.add_weighted(chunk.count, scores, grads, sums_);
         if (args.d_edge) write_edge_gradients(args, chunk, changes, grads[0], spare);
       });

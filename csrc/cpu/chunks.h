@@ -43,7 +43,7 @@ struct Chunk {
 template <class Ahead, class Body>
 GCN_INLINE void for_chunks(const Csr& csr, int64_t row, int32_t loops, int size, const Ahead& ahead,
                            const Body& body) {
-  constexpr int kAhead = 12;
+  constexpr int kAhead = 24;
   const int64_t end = csr.rowptr[row + 1], skipped = loops < 0 ? -1 : row;
   bool needs_loop = row < loops;
   for (int64_t k = csr.rowptr[row]; k < end || needs_loop;) {
@@ -118,7 +118,8 @@ class Reader {
   }
 
   GCN_INLINE void fetch(int64_t row) const {
-    for (int64_t line = 0; line < bytes_; line += kLine) prefetch<1>(data_, row * stride_ + line);
+    for (int64_t line = 0; line < bytes_; line += kLine)
+      prefetch<1, false, 2>(data_, row * stride_ + line);
   }
 };
 

@@ -58,6 +58,18 @@ class Heads {
     }
   }
 
+  // The sums of W runs of kLanes numbers. Adding neighbours halves the lanes of each run.
+  template <int kLanes>
+  static GCN_INLINE Vector<S, W> run_sums(const S* from) {
+    if constexpr (kLanes == 1) {
+      return Simd<S, W>::load(from);
+    } else {
+      const auto a = run_sums<kLanes / 2>(from), b = run_sums<kLanes / 2>(from + kLanes / 2 * W);
+      return shuffle(a, b, [](int j) { return 2 * j; }) +
+             shuffle(a, b, [](int j) { return 2 * j + 1; });
+    }
+  }
+
  public:
   const int heads, padded, chunk;
   const int64_t width, channels;
@@ -74,7 +86,7 @@ class Heads {
     for (int64_t s = 0; s < slots_; ++s) {
       table_[s] = {s / each * channels + lesser(s % each * lanes_, channels - lanes_), s / each};
     }
-    partial_ = space.zeros<S>(int64_t{chunk} * padded * lanes_ + 2 * W);
+    partial_ = space.zeros<S>(int64_t{chunk} * padded * lanes_ + W * lanes_);
   }
 
   S* numbers(Space& space) const { return space.zeros<S>(int64_t{chunk} * padded + W); }
@@ -82,7 +94,9 @@ class Heads {
 
   // out[k, head] = the sum over the head's channels, to which term(v, k, column, sum) adds.
   template <class Term>
-  __attribute__((noinline)) void dots(int count, S* out, const Term& term) const {
+  __attribute__((noinline)) void dots(int count, S* out, const Term& given) const {
+    const Term term = given;  // a copy, which no store can alias
+    using V = Simd<S, W>;
     with_lanes([&](auto v) {
       using Vec = typename decltype(v)::Vec;
       constexpr int kLanes = v.kSize;
@@ -94,7 +108,10 @@ class Heads {
       for (int64_t k = 0; k < count; ++k) {
         S* to = partial + k * padded * kLanes;
         if (size == kLanes) {
-          for (int64_t c = 0; c < end; c += kLanes) v.store(to + c, term(v, k, c, Vec{}));
+          // Whole vectors where they fit, since that is how they are read back.
+          int64_t c = 0;
+          for (; c + W <= end; c += W) V::store(to + c, term(V{}, k, c, typename V::Vec{}));
+          for (; c < end; c += kLanes) v.store(to + c, term(v, k, c, Vec{}));
           continue;
         }
         for (int64_t first = 0; first < end; first += size, to += kLanes) {
@@ -104,17 +121,10 @@ class Heads {
           v.store(to, sum);
         }
       }
-    });
-    // Adding neighbours, whole vectors at a time, halves the lanes that each sum is spread over.
-    using V = Simd<S, W>;
-    for (int lanes = lanes_ / 2; lanes >= 1; lanes /= 2) {
-      S* const to = lanes == 1 ? out : partial_;
-      for (int64_t i = 0, end = int64_t{count} * padded * lanes; i < end; i += W) {
-        const auto a = V::load(partial_ + 2 * i), b = V::load(partial_ + 2 * i + W);
-        V::store(to + i, shuffle(a, b, [](int j) { return 2 * j; }) +
-                             shuffle(a, b, [](int j) { return 2 * j + 1; }));
+      for (int64_t i = 0, all = int64_t{count} * padded; kLanes > 1 && i < all; i += W) {
+        V::store(out + i, run_sums<kLanes>(partial + i * kLanes));
       }
-    }
+    });
   }
 
   void dots(int count, const S* const* a, const S* const* b, S* out) const {
@@ -127,7 +137,8 @@ class Heads {
   // start at 0 and are added to `sums`, which keeps a hub's rounding error small; or with kCarry,
   // they start at `sums` and replace them.
   template <int kSums, bool kCarry = false, class Step>
-  __attribute__((noinline)) void fold(int count, S* sums, const Step& step) const {
+  __attribute__((noinline)) void fold(int count, S* sums, const Step& given) const {
+    const Step step = given;
     with_lanes([&](auto v) {
       int64_t s = 0;
       for (; s + 4 <= slots_; s += 4) run_slots<4, kSums, kCarry>(v, s, count, sums, step);

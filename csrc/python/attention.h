@@ -95,17 +95,25 @@ py::tuple attention_backward(PreparedCsr<Backend>& pattern, PreparedCsr<Backend>
   const Tensor d_target = Call::empty(a.value, a.key_type, {csr.rows, a.key_width});
   const Tensor d_att = Call::empty(a.value, a.sums, {csr.rows, a.att.data ? width : 0});
   const Tensor d_edge = a.per_edge(a.key_type, with_edges ? a.key_width : 0, 0);
-  Backend::run(
-      call, pattern,
-      AttentionBackwardArgs{a.args, false, grad, out, d_scores.data, delta.data, d_target.data,
-                            a.att.data ? d_att.data : nullptr, with_edges ? d_edge.data : nullptr});
-
   const Tensor d_source = Call::empty(a.value, a.key_type, {csr.columns, a.key_width});
   const Tensor d_value = Call::empty(a.value, a.value.type, {csr.columns, width});
-  a.args.csr = back;
-  Backend::run(call, transposed,
-               AttentionBackwardArgs{a.args, true, grad, out, d_scores.data, delta.data,
-                                     d_source.data, d_value.data, nullptr});
+  const bool keeps = Backend::kKeepsScoreGradients && !with_edges;
+  const Tensor kept = keeps ? Call::empty(a.value, a.sums, {a.edges, heads}) : Tensor();
+
+  const auto pass = [&](PreparedCsr<Backend>& rows, bool by_source, void* own, void* second,
+                        void* edge) {
+    a.args.csr = rows.csr;
+    Backend::run(call, rows,
+                 AttentionBackwardArgs{a.args, by_source, grad, out, d_scores.data, delta.data, own,
+                                       second, edge, kept.data});
+  };
+  const auto targets = [&] {
+    pass(pattern, false, d_target.data, a.att.data ? d_att.data : nullptr,
+         with_edges ? d_edge.data : nullptr);
+  };
+  kept.data ? pass(pattern, false, nullptr, nullptr, nullptr) : targets();
+  pass(transposed, true, d_source.data, d_value.data, nullptr);
+  if (kept.data) targets();
   return py::make_tuple(d_target.object, d_source.object, d_value.object, d_edge.object,
                         d_att.object);
 }

@@ -16,6 +16,7 @@ auto threaded(const Kernel& kernel) {
 
 struct Cpu {
   static constexpr const char* kDeviceType = "cpu";
+  static constexpr bool kKeepsScoreGradients = true;  // see AttentionBackwardArgs
 
   struct Plan {
     py::object source;

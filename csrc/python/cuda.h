@@ -46,6 +46,7 @@ class Card {
 
 struct Cuda {
   static constexpr const char* kDeviceType = GCN_EXT_DEVICE_TYPE;
+  static constexpr bool kKeepsScoreGradients = false;
 
   // From a cuda.Plan. It asks the policy once for each kind of call.
   class Plan {
