@@ -29,12 +29,18 @@ class Race(NamedTuple):
     share: int  # of the time
     cases: list[str]  # of gcn_ext.bench; a new kernel joins the check by adding its case
     options: tuple[str, ...] = ()
+    most: int | None = None  # of the graphs
 
 
 RACES = [
     Race("products", 90, ["forward", "kernel", "backward"]),
     Race("layers", 60, ["layer", "build", "batches"]),
-    Race("attention", 50, ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv"]),
+    Race(
+        "attention",
+        50,
+        ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv"],
+        most=3,
+    ),
     Race("large graph", 80, ["kernel", "forward", "backward", "build", "layer"], ("large",)),
 ]
 
@@ -77,6 +83,7 @@ def stages(device: str, graphs: list[str], folder: Path) -> list[Stage]:
     for place, race in enumerate(RACES):
         command = [python, "benchmarks/gpu_race.py", *(race.options or graphs), "--device", device]
         command += ["--json", str(folder / f"{place}.json"), "--cases", *race.cases]
+        command += ["--most", str(race.most)] if race.most else []
         command += ["--widths", "64"] if race.options else []
         races.append(Stage(race.share, [Step(race.name, command)]))
     build = ["env", "GCN_EXT_CUDA=1", f"GCN_EXT_CUDA_ARCHS={architectures()}", python, "setup.py"]

@@ -19,9 +19,10 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", required=True)
     parser.add_argument("--widths", nargs="+", type=int)
+    parser.add_argument("--most", type=int, help="race only this many of the graphs")
     arguments, device = standard.gpu_arguments(parser, argv)
     measurements: list[bench.Measurement] = []
-    for graph in arguments.graphs:
+    for graph in arguments.graphs[: arguments.most]:
         work = Workload.open(graph)
         for case in arguments.cases:
             print(work.name, case, flush=True)

@@ -23,14 +23,18 @@ class GAT(nn.Module):
         self.second = gcn_ext.GATConv(64, classes, dropout=DROPOUT)
 
     def forward(self, x: Tensor, graph: gcn_ext.Graph) -> Tensor:
-        h = elu(self.first(gcn_ext.dropout(x, DROPOUT, self.training), graph))
+        kept = gcn_ext.dropout(x.values(), DROPOUT, self.training)  # the features stay sparse
+        x = torch.sparse_csr_tensor(
+            x.crow_indices(), x.col_indices(), kept, x.shape, check_invariants=False
+        )
+        h = elu(self.first(x, graph))
         return self.second(gcn_ext.dropout(h, DROPOUT, self.training), graph)
 
 
 def train(data: Dataset, seed: int, epochs: int) -> float:
     """The test accuracy in percent, at the epoch with the lowest validation loss."""
     torch.manual_seed(seed)
-    x, model = data.x.to_dense(), GAT(data.x.shape[1], len(data.classes))
+    x, model = data.x.to_sparse_csr(), GAT(data.x.shape[1], len(data.classes))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.005, weight_decay=5e-4)
     lowest, best_epoch, accuracy = torch.inf, 0, 0.0
     for epoch in range(epochs):

@@ -86,6 +86,22 @@ def fenced(values, at_end):
     start = page + (size - values.nbytes) * at_end
     return memory[start : start + values.nbytes].view(values.dtype).view(values.shape).copy_(values)
 
+def with_heads(csr, edges, x, ones, with_edges):
+    rows, width = x.shape
+    heads = next(count for count in (8, 3, 2, 1) if width % count == 0)
+    numbers = ones(rows, heads)
+    assert (cpu.reduce(csr, x, numbers, x, heads, 1, False)[0] == 2).all()
+    assert (cpu.reduce_backward(csr, x, numbers, x, x, None, heads, 0, True)[1] == 1).all()
+    assert (cpu.head_dots(edges, x, None, None, x, None, heads, 0) == width // heads).all()
+    assert (cpu.softmax(csr, numbers) == 1).all()
+    for score, key in enumerate([numbers, x, x]):
+        given = key, key, x, None, ones(width), ones(rows, heads, dtype=torch.bool)
+        options = score, heads, 0.2, False, 1.0
+        found = cpu.attention(csr, given, options, False)[:2]
+        grads = cpu.attention_backward(csr, csr, given, (*found, x, numbers), options, with_edges)
+        assert (found[0] == 1).all() and (grads[2] == 1).all()
+
+torch.set_num_threads(1)
 for isa in cpu.supported_isas():
     cpu.activate_isa(isa)
     for rows, width in [*((300, width) for width in [*range(1, 20), 33, 101, 257]), (40_000, 7)]:
@@ -103,6 +119,8 @@ for isa in cpu.supported_isas():
                 assert (matrix.multiply(x, None, ones(width), True, out) == 3).all()
                 edges = cpu.EdgeList(fenced(index[:-1].repeat(2, 1), at_end), rows, rows, None)
                 assert (cpu.sddmm(edges, x, x) == width).all()
+                if width in (1, 3, 8, 16, 18, 33, 257):
+                    with_heads(csr, edges, x, ones, at_end)
                 if dtype == sums:
                     assert (cpu.linear(x, ones(width, width), ones(width), True) == width + 1).all()
                     assert (cpu.linear_gradients(x, x, True)[0] == rows).all()

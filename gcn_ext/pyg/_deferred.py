@@ -16,7 +16,7 @@ from .._native.tensors import FLOATS
 from .._ops.adjacency import Adjacency
 from ._dropout import unwatched
 from ._handover import reduction_of
-from ._report import hold, record
+from ._report import hold, note_try, record, why_not_try
 from ._stand_in import Gather, Notes, StandIn, Step
 from ._terms import NoKernel, Reader
 
@@ -69,7 +69,7 @@ def why_not_deferred(layer: Any, graph: Tensor, named: dict[str, Any]) -> str | 
     ]
     if layer.flow == "target_to_source" and any(a is not b for a, b in pairs):
         return "its flow is reversed on a bipartite graph"
-    return None
+    return why_not_try(layer)
 
 
 @torch._disable_dynamo  # which would compile the frames below a graph break
@@ -106,6 +106,7 @@ class _Call(TorchFunctionMode):
         self.flow, self.node_dim = layer.flow, layer.node_dim
         self.batch: torch.Size | None = None
         self._reader: Reader | None = None
+        self.has_scored = False
 
     # PyG's _collect takes this object for the layer.
 
@@ -191,20 +192,25 @@ class _Call(TorchFunctionMode):
             return out
         try:
             with torch._C._DisableAutocast():
-                return self.reader().score(step).clone()
+                score = self.reader().score(step).clone()
         except NoKernel:
             return out
+        self.has_scored = True
+        return score
 
     def aggregate(self, message: Any, is_kept: bool) -> Tensor | None:
+        out, miss = None, None
         try:
             step = self.step_of(message, is_kept)
             self.notes.check()
             with torch._C._DisableAutocast():
                 out = self.reader().aggregate(step, reduction_of(self.layer))
         except NoKernel as reason:
-            record(self.layer, f"its message {reason}")
-            return None
-        record(self.layer, None)
+            miss = f"its message {reason}"
+        record(self.layer, miss)
+        if self.has_scored:
+            record(self.layer, None)
+        note_try(self.layer, None if self.has_scored else miss)
         return out
 
     def step_of(self, message: Any, is_kept: bool) -> Step:

@@ -5,7 +5,7 @@ import torch
 from emulation import kernels
 from helpers import hub_edges, torch_ops, waits
 
-from gcn_ext import GCNConv, Graph, SAGEConv, gcn_aggregate, spmm
+from gcn_ext import GATConv, GCNConv, Graph, SAGEConv, gcn_aggregate, spmm
 
 pytestmark = [pytest.mark.emulated, pytest.mark.parametrize("device", ["emulated"], indirect=True)]
 # These allocate, or make a view.
@@ -61,6 +61,24 @@ def test_a_call_never_waits(device, prebuilt, weights):
     if not prebuilt:
         assert waits(lambda: spmm(edges, x)) == 1
     assert waits(lambda: GCNConv(8, 4)(x, graph, weight).sum().backward()) == 0
+
+
+def test_attention_and_max_never_wait(device):
+    graph, x = (
+        Graph.from_edge_index(hub_edges(40, [700]), 40),
+        torch.randn(40, 8, requires_grad=True),
+    )
+    attr, gat = torch.randn(graph.num_edges, 2), GATConv(8, 4, heads=2, dropout=0.5, edge_dim=2)
+    assert (
+        waits(lambda: SAGEConv(8, 4, aggr="max")(gat(x, graph, attr), graph).sum().backward()) == 0
+    )
+
+
+@pytest.mark.parametrize(("weighted", "expected"), [(False, 1), (True, 2)])
+def test_what_a_new_graph_waits_for(device, weighted, expected):
+    edges = hub_edges(40, [700])
+    weight = torch.rand(edges.shape[1]) if weighted else None
+    assert waits(lambda: Graph.from_edge_index(edges, 40, weight)) == expected
 
 
 @pytest.mark.parametrize("hub", [0, 2000])

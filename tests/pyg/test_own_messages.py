@@ -16,7 +16,7 @@ from torch_geometric.utils import softmax  # noqa: F401  (the messages use it)
 
 import gcn_ext
 from gcn_ext import reference
-from gcn_ext.pyg import _deferred, accelerate, report
+from gcn_ext.pyg import _deferred, _report, accelerate, report
 
 NODES, EDGES = 23, 96
 
@@ -250,7 +250,8 @@ def generated(seed):
 
 @pytest.mark.usefixtures("scores_by_node")
 @pytest.mark.parametrize("first", range(0, 600, 150))
-def test_generated_messages(first):
+def test_generated_messages(first, monkeypatch):
+    monkeypatch.setattr(_report, "PATIENCE", 10**6)
     fused, layers = (
         0,
         {aggr: converted(Layer("", aggr=aggr).double()) for aggr in ("sum", "mean", "max")},
@@ -439,6 +440,22 @@ def test_other_forms_of_input(kind):
     close(ours(x, gcn_ext.Graph.from_edge_index(edges, NODES), w), theirs(x, edges, w))
     with pytest.raises(IndexError):
         ours(x, edges + 5, w)
+
+
+def test_a_message_that_never_fits_is_tried_only_now_and_then():
+    layer, given = accelerate(Layer("self.log.append(type(x_j)); x_j.exp()").double()), inputs()
+    layer.log = []
+    for _ in range(40):
+        layer(*given)
+        assert report(layer) == {"": "unchanged: its message needs each edge's features, for exp"}
+    assert [call for call, kind in enumerate(layer.log) if kind is not torch.Tensor] == [
+        *range(8),
+        32,
+    ]
+    layer.source = "x_j * 2"
+    for _ in range(32):
+        layer(*given)
+    assert report(layer) == {"": "accelerated"}
 
 
 def test_the_report_follows_the_latest_call():
