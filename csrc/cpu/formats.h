@@ -6,6 +6,9 @@
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
+#ifdef GCN_NEON
+#include <arm_neon.h>
+#endif
 
 #define GCN_INLINE inline __attribute__((always_inline))
 #define GCN_UNROLL _Pragma("GCC unroll 32")
@@ -42,6 +45,9 @@ GCN_INLINE Vector<uint32_t, kLanes> load_words(const void* from) {
 #ifdef __AVX2__
   if constexpr (kLanes == 8) return bits_as<Words>(_mm256_cvtepu16_epi32(bits_as<__m128i>(v)));
   if constexpr (kLanes == 4) return bits_as<Words>(_mm_cvtepu16_epi32(_mm_loadu_si64(from)));
+#endif
+#ifdef GCN_NEON
+  if constexpr (kLanes == 4) return bits_as<Words>(vmovl_u16(bits_as<uint16x4_t>(v)));
 #endif
   return __builtin_convertvector(v, Words);
 }
@@ -96,6 +102,16 @@ struct Float16 {
       return v;
     }
 #endif
+#ifdef GCN_NEON
+    if constexpr (kLanes <= 4) {
+      float16x4_t halves = {};
+      __builtin_memcpy(&halves, from, 2 * kLanes);
+      const float32x4_t all = vcvt_f32_f16(halves);
+      Floats v;
+      __builtin_memcpy(&v, &all, sizeof v);
+      return v;
+    }
+#endif
     using Words = Vector<uint32_t, kLanes>;
     const Words half = load_words<kLanes>(from), size = half & 0x7fff;
     // Only the exponent's bias differs, except at its two ends.
@@ -118,6 +134,15 @@ struct Float16 {
       __m256 all = {};
       __builtin_memcpy(&all, &v, sizeof v);
       const __m128i halves = _mm256_cvtps_ph(all, _MM_FROUND_TO_NEAREST_INT);
+      __builtin_memcpy(static_cast<void*>(to), &halves, 2 * kLanes);
+      return;
+    }
+#endif
+#ifdef GCN_NEON
+    if constexpr (kLanes <= 4) {
+      float32x4_t all = {};
+      __builtin_memcpy(&all, &v, sizeof v);
+      const float16x4_t halves = vcvt_f16_f32(all);
       __builtin_memcpy(static_cast<void*>(to), &halves, 2 * kLanes);
       return;
     }

@@ -18,6 +18,8 @@ std::vector<const Kernels*> detect() {
     }
     found.push_back(&kAvx2);
   }
+#elif defined(__aarch64__)
+  found.push_back(&kNeon);
 #endif
   found.push_back(&kPortable);
   return found;

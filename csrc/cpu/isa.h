@@ -66,7 +66,7 @@ struct Kernels {
   ShareKernel<AttentionBackwardArgs> attention_backward;
 };
 
-extern const Kernels kPortable, kAvx2, kAvx512;
+extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
 
 // The sets that this CPU runs, best first; null past the last.
 const Kernels* supported_isa(int index);

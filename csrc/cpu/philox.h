@@ -41,6 +41,10 @@ struct Philox {
     if constexpr (kLanes == 2)
       return bits_as<Words>(_mm_mul_epu32(bits_as<__m128i>(a), bits_as<__m128i>(b)));
 #endif
+#ifdef GCN_NEON
+    if constexpr (kLanes == 2)
+      return bits_as<Words>(vmull_n_u32(vmovn_u64(bits_as<uint64x2_t>(a)), factor));
+#endif
     return (a & 0xffffffff) * b;
   }
 };

@@ -80,6 +80,11 @@ struct Simd {
     if constexpr (sizeof(Vec) == 16 && kSingle) return _mm_fmadd_ps(a, b, c);
     if constexpr (sizeof(Vec) == 16 && !kSingle) return _mm_fmadd_pd(a, b, c);
 #endif
+#ifdef GCN_NEON
+    if constexpr (sizeof(Vec) == 16 && kSingle) return vfmaq_f32(c, a, b);
+    if constexpr (sizeof(Vec) == 16 && !kSingle) return vfmaq_f64(c, a, b);
+    if constexpr (sizeof(Vec) == 8 && kSingle) return vfma_f32(c, a, b);
+#endif
     return a * b + c;
   }
 };
