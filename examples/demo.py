@@ -1,14 +1,15 @@
 """Trains on the karate club from two labels, then races torch.sparse on a power-law graph."""
 
-import warnings
+import argparse
 
 import torch
 
 import gcn_ext
 from gcn_ext import bench, training
 
-warnings.filterwarnings("ignore", "Sparse (.* tensor support|invariant checks)")
-device = "cuda" if torch.cuda.is_available() else "cpu"
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--device", default="cpu")
+device = parser.parse_args().device
 
 torch.manual_seed(0)
 club = training.load_dataset().to(device)
@@ -26,4 +27,4 @@ results = bench.run(
 )
 for (case, peer), summary in results.summary().items():
     print(f"{case:9} {peer}  {summary.mean:.1f}× our time")
-print('\nRun "gcn-ext bench" for more peers, or "gcn-ext bench FILE" for your own graph.')
+print('\nTo race on your own graph: pip install ".[cli]", then gcn-ext bench FILE')

@@ -6,13 +6,14 @@ from helpers import ROOT, run_python
 
 
 def example(name, *arguments):
-    return run_python(ROOT / "examples" / name, *arguments)
+    return run_python("-Werror::UserWarning", ROOT / "examples" / name, *arguments)
 
 
 def test_demo():
     output = example("demo.py")
     assert int(re.search(r"places (\d+) of 32", output)[1]) >= 29
     assert re.search(r"backward +torch.sparse +[\d.]+×", output)
+    assert max(map(len, output.splitlines())) <= 100
 
 
 def test_cora(data):

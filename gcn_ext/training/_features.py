@@ -135,7 +135,11 @@ def as_tensor(features: Any) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(_dense(features)))
     matrix = sp.csr_matrix(features).sorted_indices()
     pointers, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(pointers, columns, values, matrix.shape, check_invariants=False)
+    with warnings.catch_warnings():  # torch's notices are for those who chose the layout
+        warnings.filterwarnings("ignore", "Sparse (.* tensor support|invariant checks)")
+        return torch.sparse_csr_tensor(
+            pointers, columns, values, matrix.shape, check_invariants=False
+        )
 
 
 def _dense(features: Any) -> Any:
