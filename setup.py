@@ -1,5 +1,6 @@
 """Builds gcn_ext._C with ninja. The environment variables are described in docs/install.md."""
 
+import hashlib
 import os
 import platform
 import re
@@ -14,10 +15,19 @@ import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES = Path(__file__).resolve().parent / "csrc"
-ISA_FLAGS = {
-    "isa_avx2": ["-mavx2", "-mfma", "-mf16c"],
-    "isa_avx512": ["-mfma", "-mf16c", "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
+ROOT = Path(__file__).resolve().parent
+SOURCES = ROOT / "csrc"
+# Not the folder that setuptools offers, which pip discards after an editable install.
+BUILD = ROOT / "build" / "native"
+AVX = ["-mavx2", "-mfma", "-mf16c"]
+# The instruction sets of each processor besides the portable one, and their flags.
+ISAS: dict[str, dict[str, list[str]]] = {
+    "x86_64": {
+        "avx512": [*AVX, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
+        "avx2": AVX,
+    },
+    "aarch64": {"neon": []},
+    "arm64": {"neon": []},
 }
 CUDA_ARCHS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]  # Turing to Blackwell
 # Apple's compiler ships no OpenMP, so there the kernels use one thread.
@@ -61,7 +71,10 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
 
-    commands = {}
+    # The slowest files come first, so that no core idles at the end.
+    isas = ISAS.get(platform.machine(), {}) | {"portable": []}
+    commands = {SOURCES / f"cpu/isa_{name}.cpp": [*host, *flags] for name, flags in isas.items()}
+    commands[SOURCES / "python/module.cpp"] = module
     if nvcc := find_nvcc():
         targets = cuda_targets(nvcc)
         driver = [nvcc, "-ccbin", cxx[-1]] if "CXX" in os.environ else [nvcc]
@@ -79,10 +92,9 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
         link = [*driver, "-shared", "-cudart=static", "-Xcompiler=-fopenmp"]
         link += ["-Xlinker=--exclude-libs=ALL"]
 
-    commands[SOURCES / "python/module.cpp"] = module
     for source in sorted(SOURCES.glob("cpu/*.cpp")):
-        if source.stem not in ISA_FLAGS or platform.machine() == "x86_64":
-            commands[source] = [*host, *ISA_FLAGS.get(source.stem, [])]
+        if not source.stem.startswith("isa_"):
+            commands[source] = host
     return commands, link
 
 
@@ -92,27 +104,28 @@ def ninja_file(commands: dict[Path, list[str]], link: list[str]) -> str:
 
     lines = [
         "rule compile\n  command = $cc -MD -MF $out.d -c $in -o $out",
-        "  depfile = $out.d\n  deps = gcc\n  description = compile $in",
-        f"rule link\n  command = {quote(link)} $in -o $out\n  description = link",
+        "  depfile = $out.d\n  deps = gcc\n  description = compiling $name",
+        f"rule link\n  command = {quote(link)} $in -o $out\n  description = linking",
     ]
-    objects = [f"{source.name}.o" for source in commands]
-    for (source, command), target in zip(commands.items(), objects, strict=True):
-        path = re.sub(r"([$ :])", r"$\1", str(source))
-        lines.append(f"build {target}: compile {path}\n  cc = {quote(command)}")
+    objects = []
+    for source, command in commands.items():
+        # Named by its command, an object outlives a build for another Python or without CUDA.
+        objects.append(f"{source.name}.{hashlib.sha256(quote(command).encode()).hexdigest()[:8]}.o")
+        lines.append(f"build {objects[-1]}: compile {os.path.relpath(source, BUILD)}")
+        lines.append(f"  cc = {quote(command)}\n  name = {source.relative_to(ROOT)}")
     return "\n".join([*lines, f"build module.so: link {' '.join(objects)}\n"])
 
 
 class NinjaBuild(build_ext):  # type: ignore[misc]
     def build_extension(self, ext: Extension) -> None:
-        folder = Path(self.build_temp)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "build.ninja").write_text(ninja_file(*build_commands()))
+        BUILD.mkdir(parents=True, exist_ok=True)
+        (BUILD / "build.ninja").write_text(ninja_file(*build_commands()))
         # The scripts folder is not on PATH when an environment is used without activating it.
         path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-        subprocess.run([shutil.which("ninja", path=path) or "ninja", "-C", folder], check=True)
+        subprocess.run([shutil.which("ninja", path=path) or "ninja"], cwd=BUILD, check=True)
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(folder / "module.so", target)
+        shutil.copy(BUILD / "module.so", target)
 
 
 setup(ext_modules=[Extension("gcn_ext._C", sources=[])], cmdclass={"build_ext": NinjaBuild})

@@ -51,7 +51,9 @@ static bool planted(const char* name) { return !std::strcmp(std::getenv("FAULT")
 @pytest.fixture(scope="module")
 def faulty_module():
     sources = {name: (ROOT / "csrc/cuda" / name).read_text() for name in ("spmm.cu", "rows.cuh")}
-    for sound, faulty, _ in FAULTS.values():
+    # Only float32 is run, and the other types would take most of the time to compile.
+    only_float = "with_vector(args.dtype, ", "with_length<float>("
+    for sound, faulty, *_ in [*FAULTS.values(), only_float]:
         assert sum(source.count(sound) for source in sources.values()) == 1
         sources = {name: source.replace(sound, faulty) for name, source in sources.items()}
     sources["spmm.cu"] = PLANTED + sources["spmm.cu"]
