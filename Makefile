@@ -2,7 +2,7 @@
 # gpu-check and gpu-sweep download nothing: they use $(PYTHON) as it is.
 PYTHON ?= python3
 VENV ?= .venv
-# The release that the figures were measured on, where it exists for this Python.
+# That release has no build for later Pythons, which get the newest.
 TORCH ?= torch==2.13.0; python_version < '3.15'
 DEVICE ?= cuda
 OUT ?= results

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import warnings
 from pathlib import Path
 
 import pybind11
@@ -128,4 +129,5 @@ class NinjaBuild(build_ext):  # type: ignore[misc]
         shutil.copy(BUILD / "module.so", target)
 
 
+warnings.filterwarnings("ignore", "Editable installation")  # general advice, on every such install
 setup(ext_modules=[Extension("gcn_ext._C", sources=[])], cmdclass={"build_ext": NinjaBuild})
