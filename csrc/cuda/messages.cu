@@ -141,7 +141,7 @@ class ReductionBackward {
 
 // A head's lanes own one edge and head. Past the end they stay, so that whole warps shuffle.
 template <class T, int kVector>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, 1)
     head_dots_kernel(const WithLayout<HeadDotsArgs> args) {
   using S = SumType<T>;
   using P = Pack<T, kVector>;
