@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 
 from gcn_ext import _native
@@ -105,6 +106,12 @@ def waits(action):
     with mock.patch.object(torch.Tensor, "tolist", lambda x: read.append(1) or tolist(x)):
         ops = torch_ops(action)
     return len(read) + sum(bool(_READS & set(op)) for op in ops)
+
+
+def jit_trace(*arguments, **options):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("torch 2.16 removed torch.jit.trace")
+    return torch.jit.trace(*arguments, **options)
 
 
 def run_python(*arguments, **options):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import jit_trace
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -50,7 +51,7 @@ CONTEXTS = {
     "functorch": lambda function, x: torch.func.vmap(lambda y: function(x) + y)(x),
     "forward AD": inside(forward_ad.dual_level),
     "dispatch mode": inside(lambda: FlopCounterMode(display=False)),
-    "jit.trace": lambda function, x: torch.jit.trace(function, x, check_trace=False),
+    "jit.trace": lambda function, x: jit_trace(function, x, check_trace=False),
     "dynamo": lambda function, x: torch.compile(function, backend="eager", fullgraph=True)(x),
     "batched gradient": batched_gradient,
 }

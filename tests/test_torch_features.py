@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import awkward_edges, close, random_edges, run_python
+from helpers import awkward_edges, close, jit_trace, random_edges, run_python
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, stack_module_state, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -241,7 +241,7 @@ def test_export(device, strict, weights):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("tracer", [torch.jit.trace, lambda f, inputs: make_fx(f)(*inputs)])
+@pytest.mark.parametrize("tracer", [jit_trace, lambda f, inputs: make_fx(f)(*inputs)])
 def test_tracing_records_the_op(problem, tracer):
     edges, (x, _, _) = problem
     traced = tracer(lambda x, edges: gcn_aggregate(edges, x), (x, edges))

@@ -92,7 +92,8 @@ def gcn_aggregate(
         raise TypeError(f"bias is a {type(bias).__name__}; it must be a tensor or None")
     adjacency = adjacency_of(graph, shape_of("x", x)).weighted(edge_weight)
     rule = _GCN
-    if (normalization, self_loops, loop_weight) != rule[:3]:
+    # torch 2.6 cannot compile a slice of a named tuple.
+    if (normalization, self_loops, loop_weight) != (rule[0], rule[1], rule[2]):
         rule = Rule(normalization, self_loops, float(loop_weight))
     if rule is not _GCN or adjacency.num_sources != adjacency.num_targets:
         rule.check(adjacency.num_sources, adjacency.num_targets)
