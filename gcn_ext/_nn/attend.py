@@ -13,7 +13,7 @@ from .._graph.topology import Edges, Topology
 from .._graph.variants import added_loops, with_loops
 from .._native.tensors import check_features, sum_type
 from .._ops.adjacency import Adjacency, GraphLike
-from .._ops.attention import Score, attend
+from .._ops.attention import Score, attend, weighted_values
 from .._ops.heads import head_sums
 
 Dropout = Callable[[Tensor, float], Tensor]
@@ -74,12 +74,16 @@ def attend_as_pyg(
         return Attended(out, None, None, None)
     index = (with_loops(edges) if score.self_loops else edges).index.long()
     index = index.flip(0) if layer.flow == "target_to_source" else index
-    dropped = weights if keep is None else weights * keep * (1 / (1 - p) if p < 1 else 0)
     # Indexing also copies them, so the caller may change them in place.
     order = torch.arange(index.shape[1], device=index.device) if order is None else order
-    return Attended(
-        out, index[:, order], weights[order].to(out.dtype), dropped[order].to(out.dtype)
-    )
+    dropped = weights = weights[order].to(out.dtype)
+    if keep is not None:
+        dropped = weights * keep[order] * (1 / (1 - p) if p < 1 else 0)
+    if weights.requires_grad:  # explanations ask for the gradient with respect to the weights
+        every = dropped.new_zeros((index.shape[1], score.heads)).index_copy(0, order, dropped)
+        used = with_loops(edges) if score.self_loops else edges
+        out = weighted_values(used, every, value, score.edge if score.kind == "dot" else None)
+    return Attended(out, index[:, order], weights, dropped)
 
 
 def _pyg_order(adjacency: Adjacency, self_loops: bool) -> Tensor | None:

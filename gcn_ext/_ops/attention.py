@@ -51,6 +51,15 @@ def attend(
     return out, softmax(with_loops(edges) if score.self_loops else edges, scores)
 
 
+def weighted_values(edges: Edges, weights: Tensor, value: Tensor, edge: Tensor | None) -> Tensor:
+    """Attention's last step on its own: Σ weights[e, head] · (value[source] + edge[e])."""
+    out = head_sums(edges, weights, value)
+    if edge is None:
+        return out
+    weighted = weights.unsqueeze(2) * edge.unflatten(1, (weights.shape[1], -1))
+    return out.index_add(0, edges.index[1].long(), weighted.flatten(1))
+
+
 def _per_edge(edges: Edges, options: Options) -> int:
     return edges.index.shape[1] + (added_loops(edges) if options[3] else 0)
 
@@ -111,9 +120,7 @@ class _Attention(FusedOp):
             scores = scores.masked_fill(skipped.unsqueeze(1), -torch.inf)
         weights = softmax(edges, scores)
         weights = weights if keep is None else weights * keep * keep_scale
-        out = head_sums(edges, weights, value)
-        if SCORES[kind] == "dot" and edge is not None:
-            out = out.index_add(0, target, (weights.unsqueeze(2) * by_head(edge)).flatten(1))
+        out = weighted_values(edges, weights, value, edge if SCORES[kind] == "dot" else None)
         return out.to(dtype), out[:0], scores
 
     def gradients(

@@ -8,7 +8,7 @@ from torch import nn
 from ._classes import class_of, new_derived, set_class
 from ._converted import Converted, is_product
 from ._dropout import redirect
-from ._handover import other_aggregation, own_step, reduction_of
+from ._handover import other_aggregation, own_code, own_method, own_step, reduction_of
 from ._layers import GCNConv, SAGEConv
 from ._report import forget, latest
 
@@ -25,7 +25,7 @@ def accelerate(model: Model, dropout: bool = False) -> Model:
     """
     for layer in _layers(model).values():
         stock, mixins = class_of(layer)
-        if _is_converted(layer) or _obstacle(layer, stock):
+        if _is_converted(layer) or _obstacle(layer):
             continue
         is_gcn_max = stock is pyg.GCNConv and reduction_of(layer) in ("max", "min")
         if stock in _PUBLIC and not own_step(layer, stock) and not is_gcn_max:
@@ -74,29 +74,22 @@ def _is_converted(layer: nn.Module) -> bool:
 
 
 def _change(layer: Any, stock: type, mixins: tuple[Any, ...]) -> None:
+    is_wrapped = own_method(layer, "propagate")
     set_class(layer, stock, mixins)
-    for name in ("propagate", "_warnings_given"):
-        vars(layer).pop(name, None)
-    layer._set_jittable_templates()
-    if layer.explain or layer.decomposed_layers != 1:
-        layer.propagate = layer._orig_propagate
+    vars(layer).pop("_warnings_given", None)
+    if not is_wrapped:
+        vars(layer).pop("propagate", None)
+        layer._set_jittable_templates()
+        if layer.explain or layer.decomposed_layers != 1:
+            layer.propagate = layer._orig_propagate
     forget(layer)
 
 
-def _obstacle(layer: Any, stock: Any) -> str | None:
+def _obstacle(layer: Any) -> str | None:
     """Why no call of the layer could run on our kernels."""
-    # PyG replaces a class's propagate with a compiled copy, in a module that it names after the
-    # class. It sets an instance's to one of its own when explain mode changes.
-    own = vars(layer).get("propagate")
-    switched = getattr(own, "__func__", own) in (
-        None,
-        type(layer)._orig_propagate,
-        type(layer)._jinja_propagate,
-    )
-    compiled = stock.propagate.__module__.endswith("_propagate")
-    if not switched or not (compiled or stock.propagate is pyg.MessagePassing.propagate):
-        return "it has its own propagate()"
-    if reason := own_step(layer, pyg.MessagePassing, ("aggregate",)):
+    if reason := own_method(layer, "propagate") or own_step(
+        layer, pyg.MessagePassing, ("aggregate",)
+    ):
         return reason
     return None if reduction_of(layer) else other_aggregation(layer)
 
@@ -105,7 +98,7 @@ def _outcome(layer: Any) -> str:
     if found := latest(layer):
         return found
     public = next((stock for stock, ours in _PUBLIC.items() if isinstance(layer, ours)), None)
-    reason = _obstacle(layer, public or getattr(layer, "_stock", type(layer)))
+    reason = _obstacle(layer)
     if reason is None and not _is_converted(layer):
         reason = "accelerate() has not been called on it"
     elif reason is None and public:
@@ -113,7 +106,7 @@ def _outcome(layer: Any) -> str:
     elif (
         reason is None
         and not is_product(layer)
-        and (not layer._whole_class or own_step(layer, layer._whole_class))
+        and (not layer._whole_class or own_code(layer, layer._whole_class))
     ):
         reason = "its first call will show whether its message fits our kernels"
     return f"unchanged: {reason}" if reason else "accelerated"

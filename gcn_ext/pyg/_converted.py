@@ -15,7 +15,7 @@ from .._ops.adjacency import Part
 from ._classes import Mixin, as_stock
 from ._deferred import propagate_deferred, why_not_deferred
 from ._dropout import unwatched
-from ._handover import for_pyg, own_step, reduction_of, why_pyg
+from ._handover import for_pyg, own_code, own_step, reduction_of, why_pyg
 from ._product import Product, multiply, product_of
 from ._report import begin, record
 from ._whole import WHOLE
@@ -38,7 +38,7 @@ class Converted(Mixin):
 
         def accelerated_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
             begin(self)
-            if owner and whole and not own_step(self, owner):
+            if owner and whole and not own_code(self, owner):
                 out = unwatched(whole, self, *args, **kwargs)
                 if out is not None:
                     record(self, None)
@@ -50,6 +50,8 @@ class Converted(Mixin):
         return accelerated_forward
 
     def propagate(self: Any, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        if not isinstance(self, Converted):  # a wrapper of the user's has outlived `restore`
+            return type(self).propagate(self, edge_index, *arguments, **named)
         if isinstance(edge_index, (Graph, Part)):
             edge_index = for_pyg(self, edge_index, None)[0]
         reason = why_pyg(self, edge_index) or own_step(self, MessagePassing, ("aggregate",))

@@ -1,6 +1,5 @@
 """A propagate that calls `message` once, on stand-ins, and runs our ops if they fit its result."""
 
-import sys
 from functools import cache, partial
 from typing import Any
 
@@ -85,8 +84,7 @@ def propagate_deferred(layer: Any, graph: Tensor, named: dict[str, Any]) -> Any:
         del found  # or x_j would seem to outlive the call
         with call:
             message = layer.message(**given.pop("message"))
-        alone = torch.Tensor()
-        is_kept = sys.getrefcount(message) > sys.getrefcount(alone)
+        is_kept = call.notes.held() > 1  # beside `message`
         out = unwatched(call.aggregate, message, is_kept)
         if out is None:
             real = message.real_tensor(None) if type(message) is StandIn else message
@@ -129,6 +127,7 @@ class _Call(TorchFunctionMode):
                 named[name] = values
         found = MessagePassing._collect(self, self.layer._user_args, self.edge_index, size, named)
         self.sizes = found["size_j"], found["size_i"]
+        self.knows_sources = size[self.flow == "target_to_source"] is not None
         self.ends = found["edge_index_j"], found["edge_index_i"]
         for name, value in found.items():
             if isinstance(value, partial) and name.endswith(("_i", "_j")):
@@ -173,6 +172,8 @@ class _Call(TorchFunctionMode):
 
     def reader(self) -> Reader:
         if self._reader is None:
+            if not self.knows_sources:
+                raise NoKernel("reads more than the neighbours' features")
             is_reversed = self.flow == "target_to_source"
             edges = graphs.edges_of(
                 self.edge_index, *(self.sizes[::-1] if is_reversed else self.sizes)
@@ -225,9 +226,7 @@ class _Call(TorchFunctionMode):
                 else "is not made from the neighbours' features"
             )
         # Somebody may ask for a gradient with respect to such a tensor.
-        if is_kept or any(
-            type(v) is StandIn and v.memory.notes is self.notes for v in vars(self.layer).values()
-        ):
+        if is_kept:
             raise NoKernel("is kept for later, whole or in part")
         if self.node_dim % message.dim() != len(self.batch or ()):
             raise NoKernel("moves the dimension of the edges")

@@ -31,6 +31,35 @@ def own_step(layer: Any, stock: type, steps: tuple[str, ...] = STEPS) -> str | N
     return None
 
 
+def own_method(layer: Any, name: str) -> str | None:
+    """For propagate and edge_updater, which PyG itself replaces.
+
+    A class gets a compiled copy, in a module that is named after it. An instance gets one of the
+    class's when explain mode changes.
+    """
+    kind, own = type(layer), layer.__dict__.get(name)
+    method = getattr(kind, name)
+    is_pygs = method.__module__.startswith(
+        ("torch_geometric.", "gcn_ext.")
+    ) or method.__module__.endswith(f"_{name}")
+    if own is not None:
+        is_pygs = (
+            is_pygs
+            and name == "propagate"
+            and getattr(own, "__func__", None) in (kind._orig_propagate, kind._jinja_propagate)
+        )
+    return None if is_pygs and not hasattr(method, "__wrapped__") else f"it has its own {name}()"
+
+
+def own_code(layer: Any, stock: type) -> str | None:
+    """Why our code cannot stand in for the whole forward of `stock`."""
+    return (
+        own_step(layer, stock)
+        or own_method(layer, "propagate")
+        or own_method(layer, "edge_updater")
+    )
+
+
 def is_watched(layer: Any) -> bool:
     """Whether something needs to see the single messages, which our kernels never form."""
     return bool(
@@ -64,7 +93,10 @@ def why_pyg(layer: Any, graph: Any, bipartite: bool = False) -> str | None:
         return f"it runs on {graph.device.type}"
     if for_another_runtime():
         return "it is being traced for another runtime"
-    if bipartite and layer.flow == "target_to_source":  # PyG has its own idea of the sizes
+    # PyG has its own idea of the sizes. Those two are of its EdgeIndex.
+    if layer.flow == "target_to_source" and (
+        bipartite or getattr(graph, "num_rows", 0) != getattr(graph, "num_cols", 0)
+    ):
         return "its flow is reversed on a bipartite graph"
     if not reduction_of(layer):
         return other_aggregation(layer)

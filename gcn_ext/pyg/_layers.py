@@ -16,7 +16,7 @@ from .._nn.sage_conv import sage_forward
 from .._nn.transform import KNOWN_LINEARS
 from ._classes import as_stock
 from ._dropout import unwatched
-from ._handover import for_pyg, own_step, reduction_of, why_pyg
+from ._handover import for_pyg, own_code, own_step, reduction_of, why_pyg
 from ._report import begin, record
 
 KNOWN_LINEARS.append(pyg.Linear)
@@ -74,7 +74,7 @@ class SAGEConv(pyg.SAGEConv):  # type: ignore[misc]
 
 
 def _stays(layer: Any, stock: type, graph: Any, bipartite: bool = False) -> bool:
-    reason = why_pyg(layer, graph, bipartite) or own_step(layer, stock)
+    reason = why_pyg(layer, graph, bipartite) or own_code(layer, stock)
     if reason is None and stock is pyg.GCNConv and reduction_of(layer) in ("max", "min"):
         reason = "for a max or min, use accelerate() on PyG's GCNConv"
     if reason is None and is_sparse(graph) and not layer.fuse:

@@ -4,6 +4,8 @@ A stand-in takes part in autograd like any tensor, since it acts below autograd.
 operations that _terms.py can read. Any other one gets the real values, by replaying the notes.
 """
 
+import copy
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -108,6 +110,7 @@ class Notes:
     def __init__(self) -> None:
         self.with_grad = torch.is_grad_enabled()
         self.memories: list[Callable[[], Memory | None]] = []
+        self.stand_ins: list[Callable[[], StandIn | None]] = []
         self.operands: list[tuple[Tensor, int | None]] = []
         self.cause: object = None  # the latest operation that needed real values
 
@@ -133,12 +136,23 @@ class Notes:
     def alive(self) -> Iterator[Memory]:
         return filter(None, (memory() for memory in self.memories))
 
+    def held(self) -> int:
+        """The references that Python code has to stand-ins with a gradient."""
+
+        def references(tensor: Tensor) -> int:
+            return sys.getrefcount(tensor) - (tensor._use_count() > 1)  # autograd's share
+
+        alive = [t for t in (ref() for ref in self.stand_ins) if t is not None and t.requires_grad]
+        alive.insert(0, Tensor())  # which shows how many references this method adds
+        ours, *counts = map(references, alive)
+        return sum(max(count - ours, 0) for count in counts)
+
     def settle(self, cause: object) -> None:
         for memory in self.alive():
             memory.value()
         for memory in self.alive():
             memory.settle(cause)
-        self.memories, self.operands = [], []
+        self.memories, self.stand_ins, self.operands = [], [], []
 
 
 class StandIn(Tensor):
@@ -158,6 +172,7 @@ class StandIn(Tensor):
         self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         torch._C._set_throw_on_mutable_data_ptr(self)  # C++ that reads it would crash
         self.memory, self.linked = memory, linked
+        memory.notes.stand_ins.append(weakref.ref(self))
         return self
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -183,6 +198,25 @@ class StandIn(Tensor):
         if step is None or step.shape == self.shape:
             return step
         return Step(aten.view.default, (step, self.shape), self.shape, step.dtype)
+
+    @property
+    def grad_fn(self) -> Any:  # type: ignore[override]
+        self.memory.notes.settle("grad_fn")  # a hook may be put on it
+        return super().grad_fn
+
+    @property
+    def data(self) -> Tensor:  # type: ignore[override]
+        return self.memory.settle("data").view(self.shape)
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        if (values.shape, values.dtype) != (self.shape, self.dtype):
+            raise RuntimeError(
+                "after accelerate(), message() cannot give x_j.data another shape or type"
+            )
+        self.memory.notes.settle("data")
+        self.memory = copy.copy(self.memory)
+        self.memory.real = values.data.contiguous()
 
     def real_tensor(self, cause: object) -> Tensor:
         """An ordinary tensor with the same memory, whose gradient flows to this one."""

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._graph.modes import is_learned
 from .._native.tensors import sum_type
 from .._ops.adjacency import Adjacency
 from .._ops.heads import head_dots
 from .._ops.linear import linear
+from .._ops.normalize import WholeRows
 from .._ops.propagate import pass_messages
 from ._stand_in import PRODUCTS, SUMS, Gather, Step, aten, concatenate
 
@@ -50,26 +52,15 @@ class Reader:
             terms = self.terms(step)
             if len(terms) > 1 and not is_sum:
                 raise NoKernel(f"adds several terms before a {reduce}")
-            if not any(term.of_source for term in terms):
-                raise NoKernel("does not read the neighbours' features")
+            if not all(term.of_source for term in terms):
+                raise NoKernel("reads more than the neighbours' features")
             if any(term.edge is not None and not term.relu for term in terms):
                 raise NoKernel("adds edge features without a ReLU")
-            first, *rest = (self.reduced(term, reduce) for term in terms)
+            first, *rest = (
+                pass_messages(self.adjacency, t.rows, reduce, t.weight, t.edge) for t in terms
+            )
             out = sum(rest, first)
         return out.reshape(*self.batch, self.adjacency.num_targets, *features)
-
-    def reduced(self, term: Term, reduce: str) -> Tensor:
-        if term.of_source:
-            return pass_messages(self.adjacency, term.rows, reduce, term.weight, term.edge)
-        heads = 1 if term.weight is None else term.weight.shape[1]
-        ones = term.rows.new_ones(
-            (self.adjacency.num_sources, heads), dtype=sum_type(term.rows.dtype)
-        )
-        totals = pass_messages(self.adjacency, ones, reduce, term.weight).unsqueeze(-1)
-        # A node without edges gets 0, whatever its own features are.
-        reached = pass_messages(self.adjacency, ones[:, :1], "sum") > 0
-        rows = term.rows.where(reached, 0).unflatten(-1, (heads, -1))
-        return (rows * totals).flatten(-2).to(rows.dtype)
 
     def score(self, step: Step) -> Tensor:
         """The value of a step with few numbers for each edge, without its wide operands."""
@@ -149,6 +140,13 @@ class Reader:
     def by_node(self, term: Term, features: torch.Size) -> Tensor:
         return term.rows.reshape(*term.rows.shape[:-1], *features)
 
+    def used_rows(self, term: Term, factor: Tensor) -> Tensor:
+        """A NaN in a node without edges must not reach the gradient of `factor`."""
+        if not is_learned(factor):
+            return term.rows
+        edges = WholeRows(self.adjacency.edges, reverse=term.of_source).entries()
+        return term.rows.where(edges.unsqueeze(1) > 0, 0)
+
     def aligned(self, operand: Any, step: Step) -> tuple[Tensor, bool]:
         """As [E or 1, *features or 1], and whether it differs between edges."""
         device = self.adjacency.edges.index.device
@@ -188,7 +186,10 @@ class Reader:
         factor = factor.reciprocal() if step.func is aten.div.Tensor else factor
         if not per_edge and all(term.edge is None for term in terms):
             row = factor.expand(1, *features).reshape(-1)
-            return [term._replace(rows=(term.rows * row).to(step.dtype)) for term in terms]
+            return [
+                term._replace(rows=(self.used_rows(term, row) * row).to(step.dtype))
+                for term in terms
+            ]
         last = max((dim for dim in range(1, factor.dim()) if factor.shape[dim] != 1), default=0)
         heads = features[:last]
         if math.prod(heads) > 1 and self.batch:
@@ -218,22 +219,25 @@ class Reader:
             if not per_edge:
                 return self.with_row(terms, flat[0])
             term, *more = terms
-            if more or term.weight is not None or term.relu or not term.of_source or self.batch:
+            if more or not term.is_bare or not term.of_source or self.batch:
                 raise NoKernel("adds edge features to more than the neighbours' features")
-            return [term._replace(edge=flat if term.edge is None else term.edge + flat)]
+            return [term._replace(edge=flat)]
+        # Taken apart, x_j - x_i would lose every digit that the two have in common.
+        if len({term.of_source for term in terms}) > 1:
+            raise NoKernel("adds or subtracts both nodes' features")
         return _merged(terms)
 
     def with_row(self, terms: list[Term], row: Tensor) -> list[Term]:
         """Adds the same features to every message."""
         for place, term in enumerate(terms):
-            if term.weight is None and not term.relu:
+            if term.is_bare:
                 return [*terms[:place], term._replace(rows=term.rows + row), *terms[place + 1 :]]
-        return [*terms, Term(row.expand(*self.batch, self.adjacency.num_targets, -1), False)]
+        return [*terms, Term(row.expand(*self.batch, self.adjacency.num_sources, -1), True)]
 
     def rectified(self, terms: list[Term]) -> list[Term]:
         term, *more = terms
         if more or term.weight is not None:
-            raise NoKernel("takes the ReLU of a product, or of both nodes' features")
+            raise NoKernel("takes the ReLU of a product or of several terms")
         return [
             term._replace(rows=term.rows.relu()) if term.edge is None else term._replace(relu=True)
         ]
@@ -251,7 +255,11 @@ class Reader:
             raise NoKernel("transforms fewer edges than there are nodes")
         weight = matrix.t() if matrix.dim() == 2 else matrix.unsqueeze(0)
         terms = [
-            t._replace(rows=linear(t.rows.reshape(-1, inputs), weight).view(t.rows.shape[0], -1))
+            t._replace(
+                rows=linear(self.used_rows(t, weight).reshape(-1, inputs), weight).view(
+                    t.rows.shape[0], -1
+                )
+            )
             for t in terms
         ]
         return (
@@ -312,7 +320,7 @@ def _scaled(term: Term, number: float) -> Term:
     if term.edge is None:
         return term._replace(rows=term.rows * number)
     if not term.relu:
-        return term._replace(rows=term.rows * number, edge=term.edge * number)
+        raise NoKernel("adds edge features without a ReLU")
     return term._replace(
         weight=term.edge.new_full((term.edge.shape[0], 1), number, dtype=sum_type(term.edge.dtype))
     )

@@ -36,7 +36,7 @@ def _stays(layer: Any, x: Any, graph: Any, size: Size = None) -> bool:
     )
 
 
-def _attention_stays(layer: Any, x: Any, graph: Any, size: Size = None) -> bool:
+def _attention_stays(layer: Any, x: Any, graph: Any, edge_attr: Any, size: Size = None) -> bool:
     if _stays(layer, x, graph, size) or reduction_of(layer) != "sum" or layer.node_dim != 0:
         return True
     # PyG's order of the edges, and its count of repeated ones, would not be ours.
@@ -44,6 +44,11 @@ def _attention_stays(layer: Any, x: Any, graph: Any, size: Size = None) -> bool:
         graph.layout == torch.sparse_csr
         or (graph.layout == torch.sparse_coo and graph.is_coalesced())
     ):
+        return True
+    if isinstance(edge_attr, Tensor) and (edge_attr.dim() > 2 or edge_attr.shape[:1] == (1,)):
+        return True  # PyG reshapes or broadcasts those
+    fill = getattr(layer, "fill_value", None)
+    if isinstance(fill, str) and fill == "any":
         return True
     return bool(layer._edge_update_forward_pre_hooks or layer._edge_update_forward_hooks)
 
@@ -56,7 +61,7 @@ def gat(
     size: Size = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    if _attention_stays(layer, x, edge_index, size):
+    if _attention_stays(layer, x, edge_index, edge_attr, size):
         return None
     return gat_forward(
         layer, x, edge_index, edge_attr, size, bool(return_attention_weights), dropout_of(layer)
@@ -70,7 +75,9 @@ def gatv2(
     edge_attr: Tensor | None = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    if _attention_stays(layer, x, edge_index) or (edge_attr is not None and layer.lin_edge is None):
+    if _attention_stays(layer, x, edge_index, edge_attr) or (
+        edge_attr is not None and layer.lin_edge is None
+    ):
         return None
     if isinstance(x, (tuple, list)) and x[1] is None:
         return None
@@ -121,9 +128,13 @@ def transformer(
     edge_attr: Tensor | None = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    if _attention_stays(layer, x, edge_index) or (edge_attr is None) != (layer.lin_edge is None):
+    if _attention_stays(layer, x, edge_index, edge_attr) or (edge_attr is None) != (
+        layer.lin_edge is None
+    ):
         return None
-    if isinstance(x, (tuple, list)) and x[1] is None:
+    if any(
+        part is None or part.dim() != 2 for part in (x if isinstance(x, (tuple, list)) else (x,))
+    ):
         return None
     with_weights = isinstance(return_attention_weights, bool)  # as in PyG, False asks for them too
     return _transformer(layer, x, edge_index, edge_attr, with_weights, dropout_of(layer))

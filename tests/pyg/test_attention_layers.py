@@ -133,6 +133,42 @@ def test_an_equal_seed_gives_equal_weights(inputs):
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
+@every_attention
+def test_the_returned_weights_have_a_gradient(name):
+    given, results = (features(23, 4), awkward_edges(), features(96, 2)), []
+    for layer in pair(name, 4, 3, heads=2, edge_dim=2, dropout=0.3):
+        torch.manual_seed(1)
+        out, (_, weights) = layer(*given, return_attention_weights=True)
+        results.append(torch.autograd.grad(out.sin().sum(), weights)[0])
+    close(*results)
+
+
+def test_shapes_and_options_that_only_pyg_reads():
+    x, edges = features(23, 4), awkward_edges()
+    layers = pair("TransformerConv", 4, 3, edge_dim=2)
+    same_step(*layers, x[:, None], edges, features(96, 2))
+    same_step(*layers, x, edges, features(1, 2))
+    same_step(*pair("GATConv", 4, 3, edge_dim=2), x, edges, features(96, 1, 2))
+    same_step(*pair("GATConv", 4, 3, edge_dim=2, fill_value="any"), x, edges, features(96, 2))
+
+
+def test_a_subclass_keeps_its_own_edge_updater():
+    class Halved(nn.GATConv):
+        def edge_updater(self, *arguments, **named):
+            return super().edge_updater(*arguments, **named) / 2
+
+    same_step(*converted(Halved(4, 3).double()), features(23, 4), awkward_edges())
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GCNConv", "GraphConv"])
+def test_a_wrapped_propagate_still_runs(name):
+    ours, theirs = pair(name, 4, 3)
+    for layer in (ours, theirs):
+        layer.propagate = lambda *given, inner=layer.propagate, **named: 2 * inner(*given, **named)
+    same_step(ours, theirs, features(23, 4), awkward_edges())
+    same_step(gcn_ext.pyg.restore(ours), theirs, features(23, 4), awkward_edges())
+
+
 def gine(**options):
     mlp = torch.nn.Sequential(
         torch.nn.Linear(4, 5), torch.nn.ReLU(inplace=True), torch.nn.Linear(5, 3)
@@ -267,7 +303,6 @@ def test_our_dropout_reaches_the_attention(name, runs):
         (lambda x, e, a: (x, e.float(), a), TypeError, "edge_index has dtype"),
         (lambda x, e, a: (x, e, a[1:]), ValueError, "96 edges"),
         (lambda x, e, a: (x[:, :3], e, a), ValueError, "in_channels=4"),
-        (lambda x, e, a: (x[None], e, a), ValueError, r"\[nodes, features\]"),
     ],
 )
 def test_bad_input(name, mistake, error, message):

@@ -155,7 +155,7 @@ def test_quantisation_summaries_and_checkpoints():
         LAYERS[3],
         lambda: nn.AGNNConv(),
         lambda: nn.GINConv(torch.nn.Linear(4, 3)),
-        lambda: nn.LEConv(4, 3),
+        lambda: nn.FeaStConv(4, 3),
     ],
 )
 def test_torchscript_and_explain_mode(build):

@@ -82,7 +82,7 @@ ANY_REDUCTION = [
     "x_j * self.row + 1",
     "F.relu(x_j + e)",
     "w.view(-1, 1) * (e + x_j).relu() * 2",
-    "torch.relu(x_j - self.lin(e) + self.row)",
+    "torch.relu(x_j + self.row - self.lin(e))",
     "x_j += e; F.relu(x_j, inplace=True); x_j * w.view(-1, 1)",
     "F.dropout(x_j, 0.5) * w.view(-1, 1)",
     "y = x_j.view(-1, 3, 2); y.mul_(w.view(-1, 1, 1)); x_j.clone()",
@@ -97,7 +97,7 @@ ANY_REDUCTION = [
     GAT.format("self.score(torch.cat([x_i, x_j], 1)).expand(-1, 2)"),
 ]
 SUMS_ONLY = [
-    "w.view(-1, 1) * (x_j - x_i)",
+    "w.view(-1, 1) * x_j - x_j.relu()",
     "(x_j + e).relu() + 1e-3",
     "(x_j.view(-1, 2, 3) * h.unsqueeze(2)).mean(1)",
     "self.score(torch.cat([x_i, x_j - x_i], dim=-1)) * x_j",
@@ -160,7 +160,11 @@ OTHERS = {
     "F.dropout(e.t().contiguous().t() + x_j, 0.5)": "needs each edge's features",
     "(x_j + e).clamp(min=0)": "for clamp",
     "(w.view(-1, 1) * x_j).relu()": "ReLU of a product",
-    "self.lin(self.lin(x_j - x_i).relu())": "ReLU of a product",
+    "self.lin(self.lin(x_j - x_i).relu())": "both nodes",
+    "d = x_i - x_j; d / (d.norm(dim=-1, keepdim=True) + 1e-8)": "both nodes",
+    "self.lin((x_j + 4e6) - (x_i + 4e6))": "both nodes",
+    "x_j.data = F.normalize(x_j.data); x_j * w.view(-1, 1)": "for data",
+    "x_j.grad_fn.register_prehook(lambda grads: (3 * grads[0],)); x_j * 2": "for grad_fn",
     "x_j - x_j.mean(0)": "rows of different edges",
     "x_j.flip(0)": "for flip",
     "x_i": "neighbours' features",
@@ -314,6 +318,7 @@ def test_autocast_inside_and_around_a_message():
         "self.kept = x_j * 2; self.kept",
         "self.kept = x_j; x_j * 2",
         "self.log.append(x_j * 2); self.log[0]",
+        "self.log.append(self.lin(x_j)); self.log[0] * w.view(-1, 1)",
     ],
 )
 def test_a_kept_tensor_has_its_values_and_gradient(source):
@@ -343,6 +348,27 @@ def test_a_kept_tensor_does_not_follow_later_changes():
     accelerate(Keeps()).propagate(edges, x=x)
     x.zero_()
     assert torch.equal(log[0], expected)
+
+
+@pytest.mark.parametrize("source", ["self.lin(x_j)", "x_j * self.row"])
+def test_nan_in_a_node_without_edges_goes_nowhere(source):
+    (ours, theirs), (x, *rest) = converted(Layer(source).double()), inputs()
+    same_step(ours, theirs, x.detach().index_fill(0, torch.tensor(NODES - 1), torch.nan), *rest)
+    assert report(ours) == {"": "accelerated"}
+
+
+def test_sizes_that_only_pyg_knows():
+    class OfTargets(MessagePassing):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=x)
+
+        def message(self, x_i):
+            return x_i * 2
+
+    edges, x, w = random_edges((12, 9), 40), torch.randn(9, 6), torch.rand(40)
+    close(*(layer((None, x), edges) for layer in converted(OfTargets())))
+    index = EdgeIndex(edges, sparse_size=(12, 9))
+    same_step(*converted(Weighted(flow="target_to_source")), x, index, w)
 
 
 def test_a_change_that_cannot_be_seen_coming_is_refused():
