@@ -73,7 +73,7 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
         link += ["-undefined", "dynamic_lookup"]
 
     # The slowest files come first, so that no core idles at the end.
-    isas = ISAS.get(platform.machine(), {}) | {"portable": []}
+    isas: dict[str, list[str]] = ISAS.get(platform.machine(), {}) | {"portable": []}
     commands = {SOURCES / f"cpu/isa_{name}.cpp": [*host, *flags] for name, flags in isas.items()}
     commands[SOURCES / "python/module.cpp"] = module
     if nvcc := find_nvcc():
