@@ -45,7 +45,7 @@ def _ratios(results: Records, axes: Any) -> None:
     axes.invert_yaxis()
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_xlabel("the peer's time over ours (dots: each cell; bar: geometric mean)")
+    axes.set_xlabel("the peer's time over ours (dots: each graph and width; bar: geometric mean)")
 
 
 def _growth(records: list[Measurement], field: str, label: str, axes: Any) -> None:
