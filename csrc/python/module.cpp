@@ -5,6 +5,7 @@
 #include "linear.h"
 #include "modes.h"
 #include "ops.h"
+#include "sample.h"
 
 #ifdef GCN_EXT_WITH_CUDA
 #include "cuda_csr.h"
@@ -30,6 +31,8 @@ void bind_cpu(py::module_ m) {
   m.def("survey", cpu_survey);
   m.def("same_indices", same_indices);
   m.def("compress", compress);
+  m.def("sample", sample);
+  m.def("cumulate", cumulate);
   m.def("dropout", dropout);
   m.def("linear", linear);
   m.def("linear_gradients", linear_gradients);

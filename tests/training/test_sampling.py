@@ -1,12 +1,16 @@
 """Sampled batches and random walks."""
 
+import io
+import pickle
+
 import pytest
 import torch
 from helpers import awkward_edges, close, hub_edges, random_edges
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcn_ext import GCN, Graph, gcn_aggregate, reference, spmm
+from gcn_ext import _C, GCN, GCNConv, Graph, gcn_aggregate, reference, spmm
+from gcn_ext._graph.sampling import relation_of, sample
 from gcn_ext._nn.gcn import PROPAGATIONS
 from gcn_ext.bench._meters import peak_memory
 from gcn_ext.training import NeighborSampler, random_walks
@@ -66,7 +70,6 @@ def test_a_steps_memory_does_not_depend_on_the_graph():
             batch = sampler.sample(torch.arange(64))
             model(batch.select(x), batch).sum().backward()
 
-        step()  # normalises the whole graph, once
         return peak_memory(step, x.device)
 
     assert peak(200_000) < 1.5 * peak(2000)
@@ -74,11 +77,101 @@ def test_a_steps_memory_does_not_depend_on_the_graph():
 
 @pytest.mark.parametrize(
     ("seeds", "error", "message"),
-    [([1, 1], ValueError, "twice"), ([5], IndexError, "holds 5"), ([0.5], ValueError, "node ids")],
+    [
+        ([0, 1, 1], ValueError, "node 1 twice"),
+        ([5], IndexError, "holds 5"),
+        ([0.5], ValueError, "node ids"),
+    ],
 )
 def test_bad_seeds(seeds, error, message):
     with pytest.raises(error, match=message):
         NeighborSampler(Graph.from_edge_index(random_edges(5, 9), 5), [2]).sample(seeds)
+
+
+@pytest.mark.parametrize(
+    ("fanouts", "error", "message"),
+    [
+        ([2, 0], ValueError, r"\[1\] is 0"),
+        ([-1], ValueError, "None for all"),
+        ([1.5], TypeError, "is 1.5"),
+        (3, TypeError, "a list"),
+    ],
+)
+def test_bad_fanouts(fanouts, error, message):
+    with pytest.raises(error, match=message):
+        NeighborSampler(Graph.from_edge_index(random_edges(5, 9), 5), fanouts)
+
+
+def test_a_batch_has_edges_and_selects_labels(real_device):
+    edges, y = random_edges(90, 400, real_device), torch.arange(90, device=real_device) * 2
+    sampler = NeighborSampler(Graph.from_edge_index(edges, 90), [None])
+    batch = sampler.sample(torch.tensor([7, 3]))
+    wanted = edges[:, (edges[1] == 7) | (edges[1] == 3)]
+    assert sorted(batch.nodes[batch.edge_index].t().tolist()) == sorted(wanted.t().tolist())
+    assert torch.equal(batch.select(y), batch.nodes * 2)
+    assert batch.select(torch.ones(90, 2, 3)).shape == (len(batch.nodes), 2, 3)
+    assert sampler.sample([]).edge_index.shape == (2, 0)
+    with pytest.raises(ValueError, match="each of the 90 nodes"):
+        batch.select(y[1:])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_pickled_batch_is_small_and_keeps_every_rule(weighted):
+    edges = awkward_edges(20_000, 60_000)
+    graph = Graph.from_edge_index(edges, 20_000, torch.rand(60_006) if weighted else None)
+    sampler = pickle.loads(pickle.dumps(NeighborSampler(graph, [None, None])))
+    seeds, x, file = torch.arange(4), torch.randn(20_000, 3), io.BytesIO()
+    torch.save(sampler.sample(seeds), file)
+    assert file.tell() < 10_000
+    batch = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    models = [GCN(3, 4, 2, propagation=rule).eval() for rule in PROPAGATIONS if rule != "chebyshev"]
+    for model in [*models, GCNConv(3, 2), GCNConv(3, 2, improved=True, aggr="mean")]:
+        close(model(batch.select(x), batch)[:4], model(x, graph)[:4])
+    with pytest.raises(ValueError, match="format version 2"):
+        batch.__setstate__({"version": 2})
+
+
+@given(
+    st.sampled_from(["rowptr", "col"]),
+    st.integers(0, 6),
+    st.sampled_from([-(2**31), -1, 41, 2**31 - 1]),
+    st.booleans(),
+)
+def test_the_native_sampler_checks_each_index(array, place, value, induced):
+    relation = relation_of(random_edges(6, 40), [6], 0, 0)
+    getattr(relation, array)[place] = value
+    with pytest.raises(IndexError, match="out of range"):
+        sample(
+            [6], [relation], [[0 if induced else -1]], [(0, torch.arange(6))], 1, induced=induced
+        )
+    if array == "rowptr":
+        with pytest.raises(IndexError, match="out of range"):
+            _C.cpu.cumulate(relation.rowptr, relation.col, torch.ones(40))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"node_counts": [7]}, "rowptr has shape"),
+        ({"node_counts": [-1]}, "node count is -1"),
+        ({"seeds": [(1, torch.arange(2))]}, "no node type 1"),
+        ({"seeds": [(0, torch.tensor([2**32]))]}, "seed is node 4294967296"),
+        ({"hops": 2}, "one fanout"),
+        ({"fanouts": []}, "out of range"),
+        ({"source_type": -1}, "no node type -1"),
+        ({"order": torch.arange(3)}, "one length"),
+        ({"weight": torch.ones(40), "cumulative": torch.ones(3)}, "cumulative has shape"),
+    ],
+)
+def test_the_native_sampler_checks_each_size(change, message):
+    relation = relation_of(random_edges(6, 40), [6], 0, 0)
+    given = {"node_counts": [6], "fanouts": [[2]], "seeds": [(0, torch.arange(2))], "hops": 1}
+    if set(change) <= set(given):
+        given |= change
+    else:
+        relation = relation._replace(**change)
+    with pytest.raises((IndexError, ValueError), match=message):
+        sample(relations=[relation], **given)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
