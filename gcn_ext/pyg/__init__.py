@@ -9,5 +9,14 @@ except ModuleNotFoundError as error:
 
 from ._accelerate import accelerate, report, restore
 from ._layers import GCNConv, SAGEConv
+from ._loaders import LinkNeighborLoader, NeighborLoader
 
-__all__ = ["GCNConv", "SAGEConv", "accelerate", "report", "restore"]
+__all__ = [
+    "GCNConv",
+    "LinkNeighborLoader",
+    "NeighborLoader",
+    "SAGEConv",
+    "accelerate",
+    "report",
+    "restore",
+]
