@@ -67,7 +67,7 @@ class Adjacency:
     def reversed(self) -> "Adjacency":
         return Adjacency(flipped(self.edges), self.weight, self.from_matrix)
 
-    def together(self, call: Callable[[], Result], inputs: Sequence[object]) -> Result:
+    def together(self, name: str, call: Callable[[], Result], inputs: Sequence[object]) -> Result:
         """Runs a whole op or layer. If the graph spans processes, all of them raise or none."""
         return call()
 
@@ -110,14 +110,15 @@ def adjacency_of(
 def collective(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Runs a function that has a parameter `graph` through Adjacency.together."""
     position = list(inspect.signature(function).parameters).index("graph")
+    name = function.__name__
 
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         graph = args[position] if len(args) > position else kwargs.get("graph")
         if isinstance(graph, Part):
             inputs = (*args, *kwargs.values())
-            return graph._adjacency.together(lambda: function(*args, **kwargs), inputs)
+            return graph._adjacency.together(name, lambda: function(*args, **kwargs), inputs)
         return function(*args, **kwargs)
 
     # Dynamo counts recompilations by code object, so each function gets its own.
-    guarded.__code__ = guarded.__code__.replace(co_name=function.__name__)
+    guarded.__code__ = guarded.__code__.replace(co_name=name)
     return wraps(function)(guarded)
