@@ -37,7 +37,7 @@ def attend_as_pyg(
 ) -> Attended:
     """`score.edge` comes from `edge_rows`. The rest have a row for each of the caller's nodes."""
     if layer.flow == "target_to_source":
-        adjacency = adjacency.reversed()
+        adjacency, score = _reversed(adjacency, score)
     edges, p = adjacency.local, layer.dropout if layer.training else 0.0
     check_features("x", value, adjacency.num_sources, edges.index.device)
     key, value = adjacency.sources(score.key, value)
@@ -84,6 +84,16 @@ def attend_as_pyg(
         used = with_loops(edges) if score.self_loops else edges
         out = weighted_values(used, every, value, score.edge if score.kind == "dot" else None)
     return Attended(out, index[:, order], weights, dropped)
+
+
+def _reversed(adjacency: Adjacency, score: Score) -> tuple[Adjacency, Score]:
+    """Across ranks, a reversed edge moves to its source's owner, and its features with it."""
+    other = adjacency.reversed()
+    if score.edge is None or adjacency.local is adjacency.edges:
+        return other, score
+    count = adjacency.local.index.shape[1]
+    moved = other.deliver("edge_attr", adjacency.collect(score.edge[:count]))
+    return other, score._replace(edge=torch.cat([moved, score.edge[count:]]))
 
 
 def _pyg_order(adjacency: Adjacency, self_loops: bool) -> Tensor | None:

@@ -127,7 +127,7 @@ def sddmm(graph: GraphLike, a: Tensor, b: Tensor, *, heads: int | None = None) -
         return dots(a, b)
     each = [dots(*pair) for pair in zip(a.flatten(0, -3), b.flatten(0, -3), strict=True)]
     if not each:
-        return a.new_empty((*a.shape[:-2], edges.index.shape[1]))
+        return adjacency.collect(a.new_empty((edges.index.shape[1], *a.shape[:-2]))).movedim(0, -1)
     return torch.stack(each).unflatten(0, a.shape[:-2])
 
 
