@@ -6,5 +6,6 @@ import torch.distributed.nn  # noqa: F401
 
 from ._graph import DistributedGraph
 from ._loss import mean_loss
+from ._partition import partition
 
-__all__ = ["DistributedGraph", "mean_loss"]
+__all__ = ["DistributedGraph", "mean_loss", "partition"]

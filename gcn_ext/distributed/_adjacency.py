@@ -2,23 +2,35 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .._graph.checks import checked_weight
+from .._graph.checks import check_per_edge, checked_weight
 from .._graph.features import SparseFeatures
 from .._graph.modes import is_eager, is_learned
 from .._graph.sparse import is_sparse
-from .._graph.topology import Loops
+from .._graph.topology import Edges, Loops
 from .._native.tensors import check_array, check_features, sum_type
 from .._ops.adjacency import Adjacency, Result
 from .._ops.normalize import check_degrees, normalize
 from .._ops.rule import Rule
+from ._halo import with_halo
+from ._product import Blocks, edge_products, product
 from ._ranks import describe
-from ._shard import Blocks, Shard
+from ._shard import Shard
 
 _MAX_RULES = 16
+
+
+@dataclass
+class _Kept:
+    """What has been computed from the graph's own weights, while they need no gradient."""
+
+    blocks: dict[tuple[Rule, torch.dtype], Blocks] = field(default_factory=dict)
+    local_weight: Tensor | None = None
+    reversed: "ShardAdjacency | None" = None
 
 
 class ShardAdjacency(Adjacency):
@@ -26,8 +38,7 @@ class ShardAdjacency(Adjacency):
 
     def __init__(self, shard: Shard, weight: Tensor | None) -> None:
         super().__init__(shard.inner, weight, False)
-        self.shard, self.own_weight = shard, weight
-        self.kept: dict[tuple[Rule, torch.dtype], Blocks] = {}
+        self.shard, self.own_weight, self.kept = shard, weight, _Kept()
 
     def weighted(self, edge_weight: Tensor | None) -> Adjacency:
         if edge_weight is None:
@@ -37,40 +48,94 @@ class ShardAdjacency(Adjacency):
         return twin
 
     @torch._disable_dynamo
-    def together(self, call: Callable[[], Result], inputs: Sequence[object]) -> Result:
+    def together(self, name: str, call: Callable[[], Result], inputs: Sequence[object]) -> Result:
         """The ranks agree before each exchange and at the end, so any error finds them waiting."""
-        shard = self.shard
-        if shard.features:
+        ledger, ranks = self.shard.ledger, self.shard.ranks
+        if ledger.features:
             return call()
         # Ranks that differ in this could multiply on different sides of the exchange.
         sparse = any(is_sparse(value) or isinstance(value, SparseFeatures) for value in inputs)
-        shard.features = f"{'sparse' if sparse else 'dense'} features"
+        ledger.features = f"{'sparse' if sparse else 'dense'} features"
+        layer = inputs[0] if inputs and isinstance(inputs[0], nn.Module) else None
         try:
-            with shard.ranks.together():
+            with ranks.within(name if layer is None else type(layer).__name__), ranks.together():
                 return call()
         finally:
-            shard.features = ""
+            ledger.features = ""
+
+    def _agree(self, claim: str, *tensors: Tensor | None) -> None:
+        if not is_eager(*tensors):
+            raise RuntimeError("a DistributedGraph cannot be traced or used under torch.func")
+        self.shard.ledger.agree(claim)
+
+    def _is_fixed(self) -> bool:
+        return self.weight is self.own_weight and not is_learned(self.weight)
 
     def aggregate(self, rule: Rule, x: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-        shard, weight = self.shard, self.weight
+        shard, weight, fixed = self.shard, self.weight, self._is_fixed()
         check_features("x", x, self.num_targets, shard.inner.device)
         if bias is not None:
             check_array("bias", bias, (x.shape[1],), x.device)
-        if not is_eager(x, weight, bias):
-            raise RuntimeError("a DistributedGraph cannot be traced or used under torch.func")
-        fixed = weight is self.own_weight and not is_learned(weight)
         weights = "the graph's weights" if fixed else describe("edge_weight", weight)
-        shard.agree(f"{describe(f'{x.shape[1]} columns', x)}, {weights}, {rule}")
+        self._agree(f"{_columns(x)}, {weights}, {describe('bias', bias)}, {rule}", x, weight, bias)
 
-        dtype = sum_type(x.dtype)
-        blocks = self.kept.get((rule, dtype)) if fixed else None
+        dtype, kept = sum_type(x.dtype), self.kept.blocks
+        blocks = kept.get((rule, dtype)) if fixed else None
         if blocks is None:
             weight = None if weight is None else shard.deliver(weight.to(dtype))
-            blocks = shard.blocks(*normalize(rule, weight, dtype, _ShardRows(shard, rule.reverse)))
-            if fixed and len(self.kept) < _MAX_RULES:
-                blocks = self.kept[rule, dtype] = shard.fixed(blocks)
+            values = normalize(rule, weight, dtype, _ShardRows(shard, rule.reverse))
+            blocks = Blocks.of(shard, *values)
+            if fixed and len(kept) < _MAX_RULES:
+                blocks = kept[rule, dtype] = blocks.fixed(shard)
         # A row has two partial sums, so 16-bit features are widened, and rounded after both.
-        return shard.product(blocks, x.to(dtype), rule.reverse, bias, relu).to(x.dtype)
+        return product(shard, blocks, x.to(dtype), rule.reverse, bias, relu).to(x.dtype)
+
+    @property
+    def local(self) -> Edges:
+        return self.shard.joined
+
+    def sources(self, *features: Tensor) -> tuple[Tensor, ...]:
+        distinct = {id(x): x for x in features}  # a key may be the value too
+        for x in distinct.values():
+            check_features("x", x, self.num_sources, self.shard.inner.device)
+        self._agree(f"sources with {' and '.join(map(_columns, distinct.values()))}", *features)
+        joined = dict(zip(distinct, with_halo(self.shard, *distinct.values()), strict=True))
+        return tuple(joined[id(x)] for x in features)
+
+    def deliver(self, name: str, per_edge: Tensor) -> Tensor:
+        check_per_edge(name, per_edge, self.shard.num_given, self.shard.inner.device)
+        if per_edge.layout != torch.strided:
+            raise TypeError(f"{name} has layout {per_edge.layout}; pass {name}.to_dense()")
+        self._agree(_per_edge(name, per_edge), per_edge)
+        return self.shard.deliver(per_edge)
+
+    def collect(self, per_edge: Tensor) -> Tensor:
+        self._agree(_per_edge("a result", per_edge), per_edge)
+        return self.shard.collect(per_edge)
+
+    def local_weight(self, summed: bool) -> Tensor | None:
+        if self.weight is None:
+            return None
+        if not self._is_fixed():
+            return self.deliver("edge_weight", self.weight)
+        if self.kept.local_weight is None:
+            delivered = self.deliver("the graph's weights", self.weight)
+            self.kept.local_weight = self.shard.joined.weights.copy(delivered)
+        return self.kept.local_weight
+
+    def reversed(self) -> Adjacency:
+        self._agree("its edges reversed")
+        if self.kept.reversed is None:
+            self.kept.reversed = ShardAdjacency(self.shard.flipped(), self.own_weight)
+        return self.kept.reversed.weighted(None if self.weight is self.own_weight else self.weight)
+
+
+def _columns(x: Tensor) -> str:
+    return describe(f"{x.shape[1]} columns", x)
+
+
+def _per_edge(name: str, values: Tensor) -> str:
+    return describe(f"{name} [{', '.join(['E', *map(str, values.shape[1:])])}]", values)
 
 
 class _ShardRows:
@@ -97,11 +162,11 @@ class _ShardRows:
 
     def _sums(self, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
         ones = self.shard.nodes.new_ones((len(self.shard.nodes), 1), dtype=dtype)
-        return self.shard.product(self.shard.blocks(weight), ones, self.reverse).squeeze(1)
+        return product(self.shard, Blocks.of(self.shard, weight), ones, self.reverse).squeeze(1)
 
     def products(self, of_row: Tensor, of_column: Tensor | None) -> Tensor:
         pair = of_row, torch.ones_like(of_row) if of_column is None else of_column
-        return self.shard.edge_products(*(pair[::-1] if self.reverse else pair))
+        return edge_products(self.shard, *(pair[::-1] if self.reverse else pair))
 
     def connected(self, degree: Tensor) -> Tensor:
         with self.shard.ranks.together():

@@ -1,7 +1,7 @@
 """The public DistributedGraph."""
 
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,16 @@ from .._ops.adjacency import Part
 from ._adjacency import ShardAdjacency
 from ._ownership import Listed, Ranges
 from ._ranks import Ranks, describe
+from ._route import Ledger
 from ._shard import Shard
+
+
+class Traffic(NamedTuple):
+    nodes: int
+    edges: int
+    rows_sent: int  # in one exchange; a row counts once for each rank that needs it
+    rows_received: int
+    bytes_sent: int  # by all the calls on this graph so far, forward and backward
 
 
 class DistributedGraph(Part):
@@ -35,6 +44,7 @@ class DistributedGraph(Part):
     num_nodes: int  # these two of the whole graph
     num_edges: int
     _ranks: Ranks
+    _shard: Shard
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make one with DistributedGraph.from_local_edges")
@@ -54,33 +64,51 @@ class DistributedGraph(Part):
         `owner`, the same on all ranks, gives each node's rank. By default, ranks own contiguous
         ranges of equal work. An `edge_weight`, here or in a call, follows this rank's `edge_index`.
         """
-        ranks = Ranks(group)
-        with ranks.together():
-            edges, num_nodes = _checked_edges(edge_index, num_nodes, ranks)
-            weight = (
-                None
-                if edge_weight is None
-                else checked_weight(edge_weight, edges.shape[1], edges.device).clone()
-            )
+        self = object.__new__(cls)
+        self._ranks = Ranks(group, edge_index)
+        with self._ranks.within("DistributedGraph.from_local_edges"):
+            self._build(edge_index, num_nodes, edge_weight, owner)
+        return self
+
+    def _build(
+        self, edge_index: Tensor, num_nodes: int, weight: Tensor | None, owner: Tensor | None
+    ) -> None:
+        ranks = self._ranks
+        with ranks.together("its edges"):
+            if checked_edge_index(edge_index).device.type not in ranks.device_types:
+                raise ValueError(
+                    f"edge_index is on {edge_index.device}, but the group's backends are "
+                    f"{ranks.backends}; move the edges, or name another backend"
+                )
+            edges, num_nodes = checked_edges(edge_index, num_nodes)
+            if weight is not None:
+                weight = checked_weight(weight, edges.shape[1], edges.device).clone()
             owner = None if owner is None else _checked_owner(owner, num_nodes, ranks.size)
         listing = None if owner is None else f"of checksum {zlib.crc32(owner.numpy().data):08x}"
         ranks.agree(f"num_nodes={num_nodes} on {edges.device.type}, owner {listing}")
 
-        self = object.__new__(cls)
-        self._ranks, self.num_nodes = ranks, num_nodes
+        self.num_nodes = num_nodes
         weight, self.num_edges = _agreed_weight(ranks, edges, weight)
         with ranks.together():  # before anything of that size is allocated
             memory = backend_for(edges.device).memory(edges.device)
             check_size(num_nodes // ranks.size, self.num_edges // ranks.size, edges.device, memory)
         with torch.inference_mode(False):  # autograd saves these indices
             ownership = (
-                Ranges(ranks, edges[1], num_nodes)
+                Ranges.of_equal_cost(ranks, edges[1], num_nodes)
                 if owner is None
                 else Listed(ranks, owner.to(edges.device))
             )
-            self._adjacency = ShardAdjacency(Shard(ranks, edges, ownership), weight)
-        self.nodes = ownership.nodes
-        return self
+            self._shard = Shard(Ledger(ranks), edges, ownership)
+        self._adjacency, self.nodes = ShardAdjacency(self._shard, weight), ownership.nodes
+        ranks.bytes_sent = 0
+
+    def traffic(self) -> list[Traffic]:
+        """What each rank holds and sends, in the order of the ranks. Collective."""
+        ranks, shard = self._ranks, self._shard
+        mine = len(self.nodes), len(shard), len(shard.exports), shard.outer.num_sources
+        with ranks.within("DistributedGraph.traffic"):
+            ranks.agree(f"graph {shard.ledger.serial}")
+            return [Traffic(*row) for row in ranks.gather((*mine, ranks.bytes_sent))]
 
     def __repr__(self) -> str:
         return (
@@ -92,13 +120,11 @@ class DistributedGraph(Part):
         raise TypeError("a DistributedGraph belongs to its process group; save the edges instead")
 
 
-def _checked_edges(edge_index: Tensor, num_nodes: int, ranks: Ranks) -> tuple[Tensor, int]:
+def checked_edges(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, int]:
     edge_index = checked_edge_index(edge_index)
     count, targets = node_counts(num_nodes)
     if count != targets:
         raise ValueError(f"num_nodes is {num_nodes}; a DistributedGraph must be square")
-    if ranks.device.type == "cuda" and not edge_index.is_cuda:
-        raise ValueError(f"edge_index is on {edge_index.device}, but NCCL needs it on a GPU")
     check_counts(count, edge_index.shape[1])
     check_range("source", edge_index[0], count)
     check_range("target", edge_index[1], count)
@@ -121,7 +147,7 @@ def _checked_owner(owner: Any, num_nodes: int, size: int) -> Tensor:
 
 def _agreed_weight(ranks: Ranks, edges: Tensor, weight: Tensor | None) -> tuple[Tensor | None, int]:
     """This rank's weights, and the number of all edges. A rank without edges need pass none."""
-    mine = None if weight is None else (weight.dtype, weight.requires_grad)
+    mine = None if weight is None else (str(weight.dtype), weight.requires_grad)
     shares = ranks.gather((edges.shape[1], mine, describe("edge_weight", weight)))
     given: list[Any] = [
         (rank, *share[1:]) for rank, share in enumerate(shares) if share[0] or share[1]
@@ -130,5 +156,6 @@ def _agreed_weight(ranks: Ranks, edges: Tensor, weight: Tensor | None) -> tuple[
         if kind != given[0][1]:
             raise ValueError(f"rank {given[0][0]} has {given[0][2]}, but rank {rank} has {text}")
     if weight is None and given and (kind := given[0][1]):
-        weight = torch.empty(0, dtype=kind[0], device=edges.device, requires_grad=kind[1])
+        dtype = getattr(torch, kind[0].removeprefix("torch."))
+        weight = torch.empty(0, dtype=dtype, device=edges.device, requires_grad=kind[1])
     return weight, sum(share[0] for share in shares)

@@ -7,18 +7,42 @@ from torch import Tensor
 from ._ranks import Ranks
 
 
+@torch._disable_dynamo
 def mean_loss(losses: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
     """The mean of every rank's `losses`, of which a rank may have none. Collective.
 
     Its gradient is scaled by the number of ranks, because DistributedDataParallel divides by it.
     A tensor outside that wrapper, such as a rank's own edge weights, keeps the factor.
     """
-    ranks = Ranks(group)
-    with ranks.together():
-        if not isinstance(losses, Tensor) or losses.dim() == 0 or not losses.is_floating_point():
-            raise ValueError('losses must hold one float for each node, as from reduction="none"')
-    own = losses.sum(dtype=torch.float64)
-    total, count = ranks.total(torch.stack([own.detach(), own.new_tensor(losses.numel())]))
+    ranks = Ranks(group, losses)
+    with ranks.within("mean_loss"):
+        with ranks.together("its losses"):
+            if not isinstance(losses, Tensor) or not losses.dim() or not losses.is_floating_point():
+                raise ValueError(
+                    'losses must hold one float for each node, as from reduction="none"'
+                )
+            own = losses.sum(dtype=torch.float64)
+            computed = own.requires_grad and not losses.is_leaf
+            facts = own.new_tensor([losses.numel(), own.requires_grad, computed])
+            mine = torch.cat([own.detach().view(1), facts]).to(ranks.device)
+        total, count, any_learn, any_computed = ranks.total(mine).tolist()
     if count == 0:
         raise ValueError("no rank has any losses, so there is no mean")
+
+    if any_learn:
+        # From such losses, a backward pass would not reach the exchanges in which others wait.
+        cut_off = not own.requires_grad or (any_computed and not computed and not losses.numel())
+        own.requires_grad_().register_hook(lambda _: _agree_on_backward(ranks, cut_off))
     return ((total + ranks.size * (own - own.detach())) / count).to(losses.dtype)
+
+
+def _agree_on_backward(ranks: Ranks, cut_off: bool) -> None:
+    """This comes first in a backward pass, before DistributedDataParallel starts a collective."""
+    claim = f"create_graph={torch.is_grad_enabled()}"
+    with ranks.within("the backward pass of mean_loss"), ranks.together(claim):
+        if cut_off:
+            raise ValueError(
+                "the losses given to mean_loss do not come from the model, so this rank cannot "
+                "join the backward pass. Without labelled nodes, pass the model's own empty "
+                'losses, as from cross_entropy(logits[labelled], y[labelled], reduction="none")'
+            )

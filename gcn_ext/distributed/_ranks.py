@@ -1,5 +1,6 @@
-"""The collectives, and the agreement that turns one rank's error into every rank's."""
+"""The agreement that comes before every exchange, and makes one rank's error every rank's."""
 
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,48 +9,94 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd import Function
 
 from .._graph.modes import is_learned
 
 _SHARED_ERRORS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
+_TAG = 0x67636E  # keeps our messages apart from those that the program itself sends
 
 
 class Ranks:
-    def __init__(self, group: dist.ProcessGroup | None) -> None:
+    def __init__(self, group: dist.ProcessGroup | None, data: object) -> None:
+        """`data` is the caller's tensor, unchecked as yet."""
         if not dist.is_available() or not dist.is_initialized():
             raise RuntimeError("call torch.distributed.init_process_group first, on every rank")
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("this process is not in the group")
-        # NCCL moves only CUDA tensors.
-        self.device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        self._members = dist.get_process_group_ranks(group or dist.group.WORLD)  # type: ignore[arg-type]
+        self.backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
+        self.device_types = [pair.partition(":")[0] for pair in self.backends.split(",")]
+        self.device = _agreement_device(self.device_types, data)
+        self.call = ""  # the name of the running call, as the user knows it
         self.bytes_sent = 0
 
-    def gather(self, value: Any) -> list[Any]:
-        values = [None] * self.size
-        dist.all_gather_object(values, value, self.group)
+    def highest(self, values: Tensor) -> Tensor:
+        """The maximum over the ranks, in log2(size) rounds of messages from one rank to another.
+
+        An all_reduce would be paired with whatever collective a stray rank runs next, such as
+        DistributedDataParallel's, and gloo aborts the process if their sizes differ.
+        """
+        for bit in range((self.size - 1).bit_length()):
+            to, by = (self._members[(self.rank + (way << bit)) % self.size] for way in (1, -1))
+            theirs = torch.empty_like(values)
+            receive = dist.P2POp(dist.irecv, theirs, by, self.group, _TAG)
+            send = dist.P2POp(dist.isend, values, to, self.group, _TAG)
+            with self.waiting(), torch.cuda.device_of(values):  # NCCL needs it to be current
+                for work in dist.batch_isend_irecv([send, receive]):
+                    work.wait()
+            values = values.maximum(theirs)
         return values
 
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's small `value`, as JSON restores it."""
+        text = torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8, device=self.device)
+        longest = int(self.highest(torch.tensor([len(text)], device=self.device)))
+        texts = text.new_zeros((self.size, longest))
+        texts[self.rank, : len(text)] = text
+        return [json.loads(bytes(row).rstrip(b"\0")) for row in self.highest(texts).tolist()]
+
     def total(self, values: Tensor) -> Tensor:
-        dist.all_reduce(values, group=self.group)
+        with self.waiting():
+            dist.all_reduce(values, group=self.group)
         return values
 
     def agree(self, claim: str, error: Exception | None = None) -> None:
-        """Raises on every rank if any has an error, or if their claims differ."""
-        digest = zlib.crc32(claim.encode())
-        flags = torch.tensor([error is not None, digest, -digest], device=self.device)
-        dist.all_reduce(flags, dist.ReduceOp.MAX, self.group)
-        failed, highest, lowest = flags.tolist()
-        if not failed and highest == -lowest:
-            return
-        reports = self.gather((claim, error and (type(error).__name__, str(error))))
-        error = error or _disagreement(reports)
-        error.__dict__["_on_every_rank"] = True
-        raise error
+        """Raises on every rank if any has an error, or if their calls or claims differ."""
+        digest = zlib.crc32(f"{self.call}: {claim}".encode())
+        with torch._C._DisableFuncTorch():  # even the refusal of torch.func has to be sent
+            flags = torch.tensor([error is not None, digest, -digest], device=self.device)
+            failed, highest, lowest = self.highest(flags).tolist()
+            if not failed and highest == -lowest:
+                return
+            reports = self.gather((self.call, claim, error and (type(error).__name__, str(error))))
+        raise _on_every_rank(error or self._disagreement(reports))
+
+    def _disagreement(self, reports: list[Any]) -> Exception:
+        for rank, (call, _, failure) in enumerate(reports):
+            if failure:
+                where = f"on rank {rank}" if call == self.call else f"in {call} on rank {rank}"
+                kind = _SHARED_ERRORS.get(failure[0], RuntimeError)
+                return kind(f"{self.call} was stopped by an error {where}: {failure[1]}")
+        other = next(rank for rank, report in enumerate(reports) if report != reports[self.rank])
+        sides = (
+            f"rank {rank} is in {reports[rank][0]} and has {reports[rank][1]}"
+            for rank in sorted((self.rank, other))
+        )
+        return ValueError(
+            f"the ranks must make the same calls in the same order, but {'; and '.join(sides)}"
+        )
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def within(self, call: str) -> Iterator[None]:
+        outer, self.call = self.call, call
+        try:
+            yield
+        finally:
+            self.call = outer
+
+    @contextmanager
+    def together(self, claim: str = "no further step") -> Iterator[None]:
         """For a block that may fail on some ranks only. Its collectives must follow an `agree`."""
         try:
             yield
@@ -57,13 +104,34 @@ class Ranks:
             if hasattr(error, "_on_every_rank"):
                 raise
             self.agree("", error)
-        self.agree("no further step")
+        self.agree(claim)
 
-    def route(self, counts: Tensor) -> "Route":
-        """The route that sends counts[r] rows to each rank r."""
-        received = torch.empty_like(counts)
-        dist.all_to_all_single(received, counts, group=self.group)
-        return Route(self, counts.tolist(), received.tolist())
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Names the call in the backend's error for a timeout or a lost connection."""
+        try:
+            yield
+        except RuntimeError as error:
+            lost = RuntimeError(
+                f"rank {self.rank} waited in {self.call}, but another rank has not made that call "
+                f"within the group's timeout, or has stopped. The backend says: {error}"
+            )
+            raise _on_every_rank(lost) from error
+
+
+def _agreement_device(device_types: list[str], data: object) -> torch.device:
+    """The CPU if the group serves it, because to read a GPU's answer is to wait for that GPU."""
+    if "cpu" in device_types:
+        return torch.device("cpu")
+    if isinstance(data, Tensor) and data.device.type in device_types:
+        return data.device
+    return torch.device(device_types[0])
+
+
+def _on_every_rank(error: Exception) -> Exception:
+    """Marks an error that no rank needs to be told of any more."""
+    error.__dict__["_on_every_rank"] = True
+    return error
 
 
 def describe(name: str, tensor: Tensor | None) -> str:
@@ -71,49 +139,3 @@ def describe(name: str, tensor: Tensor | None) -> str:
     if tensor is None:
         return f"no {name}"
     return f"{name} of {tensor.dtype} with{'' if is_learned(tensor) else 'out'} a gradient"
-
-
-def _disagreement(reports: list[Any]) -> Exception:
-    for rank, (_, failure) in enumerate(reports):
-        if failure:
-            return _SHARED_ERRORS.get(failure[0], RuntimeError)(f"on rank {rank}: {failure[1]}")
-    rank = next(rank for rank, report in enumerate(reports) if report != reports[0])
-    return ValueError(
-        f"the ranks must make the same call, but rank 0 has {reports[0][0]}, "
-        f"and rank {rank} has {reports[rank][0]}"
-    )
-
-
-class Route:
-    """An all-to-all exchange of rows, which leave and arrive in the order of the ranks."""
-
-    def __init__(self, ranks: Ranks, sent: list[int], received: list[int]) -> None:
-        self.ranks, self.sent, self.received = ranks, sent, received
-
-    def back(self) -> "Route":
-        return Route(self.ranks, self.received, self.sent)
-
-    def start(self, rows: Tensor) -> tuple[Tensor, Any]:
-        """The rows that will have arrived, and the work to wait for."""
-        ranks, rows = self.ranks, rows.contiguous()
-        out = rows.new_empty((sum(self.received), *rows.shape[1:]))
-        if len(rows):
-            ranks.bytes_sent += rows[0].nbytes * (len(rows) - self.sent[ranks.rank])
-        sizes = self.received, self.sent
-        return out, dist.all_to_all_single(out, rows, *sizes, ranks.group, async_op=True)
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return _Send.apply(rows, self)
-
-
-class _Send(Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, route: Route) -> Tensor:
-        ctx.route = route
-        out, work = route.start(rows.detach())
-        work.wait()
-        return out.detach()  # the work may hold on to `out`, and must not hold the graph with it
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.route.back()(grad), None

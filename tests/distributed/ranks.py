@@ -19,7 +19,9 @@ LOOPBACK = dict.fromkeys(
 
 @functools.cache
 def _pool():
-    return ProcessPoolExecutor(4, multiprocessing.get_context("spawn"))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch_geometric.nn"])  # imported once, not on each rank
+    return ProcessPoolExecutor(4, context)
 
 
 def on_ranks(size, function, *arguments):

@@ -5,7 +5,18 @@ import torch
 from helpers import awkward_edges, close
 from ranks import on_ranks
 
-from gcn_ext import GCN, GCNConv, SAGEConv, gcn_aggregate, reference
+from gcn_ext import (
+    GCN,
+    GATConv,
+    GCNConv,
+    SAGEConv,
+    attention,
+    edge_softmax,
+    gcn_aggregate,
+    reference,
+    relu_spmm,
+    spmm,
+)
 from gcn_ext.distributed import DistributedGraph, mean_loss
 
 make = DistributedGraph.from_local_edges
@@ -42,6 +53,21 @@ MISTAKES = {
     "no second derivatives": lambda bad, e, g, x: torch.autograd.grad(
         gcn_aggregate(g, x.requires_grad_()).sum(), x, create_graph=True
     ),
+    "sources with 3 columns": lambda bad, e, g, x: spmm(g, x[:, bad:], reduce="max"),
+    "reduce is 'most'": lambda bad, e, g, x: spmm(g, x, reduce=pick(bad, "most", "max")),
+    "query has shape": lambda bad, e, g, x: attention(g, x[bad:], x, x),
+    r"scores \[E, 2\]": lambda bad, e, g, x: edge_softmax(g, torch.ones(e.shape[1], 1 + bad)),
+    "edge_attr has shape": lambda bad, e, g, x: relu_spmm(g, x, torch.ones(e.shape[1] + bad, 4)),
+    "edges reversed": lambda bad, e, g, x: GATConv(
+        4, 2, flow=pick(bad, "target_to_source", "source_to_target")
+    )(x, g),
+    "across ranks": lambda bad, e, g, x: GATConv(4, 2)(x, g, return_attention_weights=bad),
+    "torch.func": lambda bad, e, g, x: torch.func.grad(lambda x: attention(g, x, x, x).sum())(x),
+    "rank 1 is in mean_loss": lambda bad, e, g, x: mean_loss(x) if bad else spmm(g, x),
+    "is in DistributedGraph.traffic": lambda bad, e, g, x: g.traffic() if bad else spmm(g, x),
+    "edge_index is on meta": lambda bad, e, g, x: make(pick(bad, e.to("meta"), e), 23),
+    "meta tensor": lambda bad, e, g, x: mean_loss(pick(bad, x.to("meta"), x)),
+    "must hold one float": lambda bad, e, g, x: mean_loss(pick(bad, None, x)),
     "one float for each": lambda bad, e, g, x: mean_loss(pick(bad, x.sum(), x[:, 0])),
     "no rank has any": lambda bad, e, g, x: mean_loss(x[:0, 0]),
 }

@@ -5,16 +5,21 @@ import torch
 import torch.distributed as dist
 from helpers import awkward_edges, close
 from ranks import LOOPBACK
+from torch._subclasses import FakeTensorMode
 
 from gcn_ext import GCN
 from gcn_ext.distributed import DistributedGraph, mean_loss
+from gcn_ext.distributed._ranks import Ranks
+
+NO_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="torch would choose NCCL")
 
 
 @pytest.mark.parametrize(
     ("backend", "device"),
     [
         pytest.param("gloo", "cpu", id="gloo"),
-        pytest.param(None, "cpu", id="unnamed gloo"),
+        pytest.param(None, "cpu", id="unnamed gloo", marks=NO_GPU),
+        pytest.param("cpu:gloo", "cpu", id="gloo by device"),
         pytest.param("nccl", "cuda", id="nccl", marks=pytest.mark.cuda),
         pytest.param(None, "cuda", id="unnamed nccl", marks=pytest.mark.cuda),
         pytest.param("cpu:gloo,cuda:nccl", "cuda", id="mixed nccl", marks=pytest.mark.cuda),
@@ -39,3 +44,25 @@ def test_a_step_equals_that_on_a_plain_graph(backend, device, tmp_path, monkeypa
             close(ours, theirs)
     finally:
         dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    ("backend", "for_agreement"),
+    [("undefined", "cuda:1"), ("nccl", "cuda:1"), ("cpu:gloo,cuda:nccl", "cpu"), ("gloo", "cpu")],
+)
+def test_the_devices_that_torch_lists_on_a_gpu_machine(backend, for_agreement, monkeypatch):
+    """Without a GPU, torch can still say which devices such a group would serve."""
+    with monkeypatch.context() as patch:
+        patch.setattr(torch._C, "_get_accelerator", lambda: torch.device("cuda"))
+        config = str(dist.BackendConfig(dist.Backend(backend)))
+    monkeypatch.setattr(dist, "get_backend_config", lambda group: config)
+    with FakeTensorMode():
+        edges = torch.empty(2, 5, device="cuda:1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK["GLOO_SOCKET_IFNAME"])
+    dist.init_process_group("gloo", store=dist.HashStore(), world_size=1, rank=0)
+    try:
+        ranks = Ranks(None, edges)
+    finally:
+        dist.destroy_process_group()
+    assert "cuda" in ranks.device_types
+    assert ranks.device == torch.device(for_agreement)

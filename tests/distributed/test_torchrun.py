@@ -64,7 +64,8 @@ def test_cora_and_its_checkpoint_in_one_process(tmp_path, data):
 
 def test_the_benchmark(tmp_path):
     np.savez(tmp_path / "small.npz", edge_index=random_edges(500, 3000).numpy())
-    output = finished(torchrun("benchmarks/distributed.py", tmp_path / "small.npz", "--rounds=2"))
+    options = "--rounds=2", "--models", "gcn", "gat", "--ids", "partitioned"
+    output = finished(torchrun("benchmarks/distributed.py", tmp_path / "small.npz", *options))
     rows = [line.split(" | ") for line in output.splitlines() if line.startswith("| small")]
-    assert [row[1] for row in rows] == ["plain Graph", "1", "2"]
-    assert [float(row[-1].split()[0]) > 0 for row in rows] == [False, False, True]
+    assert [row[3] for row in rows] == ["plain Graph", "1", "2", "2, unchecked"] * 2
+    assert [float(row[-1].split()[0]) > 0 for row in rows] == [False, False, True, True] * 2

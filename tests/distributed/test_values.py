@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 import gcn_ext
-from gcn_ext import GCN, GCNConv, SAGEConv, reference
+from gcn_ext import GCN, GATConv, GCNConv, SAGEConv, reference
 from gcn_ext._nn.gcn import PROPAGATIONS
 from gcn_ext._ops.rule import NORMALIZATIONS, SELF_LOOPS
 from gcn_ext.distributed import DistributedGraph, mean_loss
@@ -150,14 +150,21 @@ def traffic(rank, size):
     pairs = {(s, int(owner[t])) for s, t in edges.T.tolist() if owner[s] != owner[t]}
     exports = sum(owner[s] == rank for s, _ in pairs)
     imports = sum(to == rank for _, to in pairs)
-    for widths in [(3, 50), (50, 3)]:
-        conv, x = GCNConv(*widths), torch.randn(len(part.nodes), widths[0], requires_grad=True)
+    held = int((owner[edges[1]] == rank).sum())
+    assert part.traffic()[rank] == (len(part.nodes), held, exports, imports, 0)
+    for conv, width in [
+        (GCNConv(3, 50), 3),
+        (GCNConv(50, 3), 3),
+        (SAGEConv(5, 3, aggr="max"), 5),
+        (GATConv(9, 3, heads=2), 2 * 3 + 2),
+    ]:
+        x = torch.randn(len(part.nodes), conv.in_channels, requires_grad=True)
         conv(x, part)
-        before = part._ranks.bytes_sent
+        before = part.traffic()[rank].bytes_sent
         out = conv(x, part)
-        assert part._ranks.bytes_sent - before == exports * 3 * 4
+        assert part.traffic()[rank].bytes_sent - before == exports * width * 4
         out.sum().backward()
-        assert part._ranks.bytes_sent - before == (exports + imports) * 3 * 4
+        assert part.traffic()[rank].bytes_sent - before == (exports + imports) * width * 4
 
 
 def test_only_boundary_rows_travel_at_the_narrower_width():

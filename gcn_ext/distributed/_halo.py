@@ -1,0 +1,42 @@
+"""A rank's features with those of its halo after them, for the ops that work edge by edge."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.autograd import Function
+
+from ._shard import Shard
+
+
+def with_halo(shard: Shard, *features: Tensor) -> tuple[Tensor, ...]:
+    return _WithHalo.apply(shard, *features)
+
+
+class _WithHalo(Function):
+    @staticmethod
+    def forward(ctx: Any, shard: Shard, *features: Tensor) -> tuple[Tensor, ...]:
+        shard.ledger.enter(ctx)
+        ctx.shard, rows = shard, len(shard.nodes)
+        halos = [shard.exchange.start(x.index_select(0, shard.exports)) for x in features]
+        joined = [x.new_empty((shard.joined.num_sources, x.shape[1])) for x in features]
+        for out, x in zip(joined, features, strict=True):
+            out[:rows] = x
+        for out, arrived in zip(joined, halos, strict=True):
+            out[rows:] = arrived()
+        needs = ctx.needs_input_grad[1:]
+        ctx.mark_non_differentiable(*(t for t, need in zip(joined, needs, strict=True) if not need))
+        return tuple(joined)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        shard, rows = ctx.shard, len(ctx.shard.nodes)
+        with shard.ranks.within(ctx.call):
+            shard.ledger.agree_on_backward(ctx)
+            returns = [
+                shard.exchange.back().start(grad[rows:]) if need else None
+                for grad, need in zip(grads, ctx.needs_input_grad[1:], strict=True)
+            ]
+            return None, *(
+                returned and shard.add_returned(grad[:rows].clone(), returned())
+                for grad, returned in zip(grads, returns, strict=True)
+            )
