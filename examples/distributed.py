@@ -11,6 +11,7 @@ import math
 import os
 import time
 import zipfile
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,7 +148,8 @@ def say(text: str) -> None:
 
 def train(data: Share, arguments: argparse.Namespace) -> None:
     torch.manual_seed(arguments.seed)
-    model = GCN(data.x.shape[1], 16, data.classes).to(data.graph.device)
+    model = GCN(data.x.shape[1], 16, data.classes, dropout=arguments.dropout)
+    model.to(data.graph.device)
     first, second = (conv.parameters() for conv in model.convs)
     optimiser = torch.optim.Adam(first, lr=0.01, weight_decay=5e-4)
     optimiser.add_param_group({"params": second, "weight_decay": 0})
@@ -171,6 +173,8 @@ def train(data: Share, arguments: argparse.Namespace) -> None:
     with torch.no_grad():
         right = (model.eval()(data.x, data.graph).argmax(1) == data.y)[data.test]
     say(f"test accuracy: {float(mean_loss(right.float())):.1%}")
+    for rank, traffic in enumerate(data.graph.traffic()):
+        say(f"rank {rank}: {traffic}")
 
 
 if __name__ == "__main__":
@@ -181,6 +185,8 @@ if __name__ == "__main__":
     parser.add_argument("--nodes", type=int, default=20_000, help="of the generated graph")
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dropout", type=float, default=0.5, help="each rank draws its own")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a rank")
     parser.add_argument("--checkpoint", type=Path, help="written every 20 epochs")
     parser.add_argument("--cuda", action="store_true", help="one GPU for each rank, over NCCL")
     arguments = parser.parse_args()
@@ -196,7 +202,9 @@ if __name__ == "__main__":
     device = torch.device("cpu")
     if arguments.cuda:
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-    dist.init_process_group("nccl" if arguments.cuda else "gloo")
+    # Beside NCCL, gloo lets the ranks check their calls without a wait for the GPU.
+    backend = "cpu:gloo,cuda:nccl" if arguments.cuda else "gloo"
+    dist.init_process_group(backend, timeout=timedelta(seconds=arguments.timeout))
     try:
         path = arguments.data
         train(from_file(path, device) if path else generated(arguments.nodes, device), arguments)
