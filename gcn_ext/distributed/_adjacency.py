@@ -59,13 +59,13 @@ class ShardAdjacency(Adjacency):
         layer = inputs[0] if inputs and isinstance(inputs[0], nn.Module) else None
         try:
             with ranks.within(name if layer is None else type(layer).__name__), ranks.together():
+                _require_eager()
                 return call()
         finally:
             ledger.features = ""
 
     def _agree(self, claim: str, *tensors: Tensor | None) -> None:
-        if not is_eager(*tensors):
-            raise RuntimeError("a DistributedGraph cannot be traced or used under torch.func")
+        _require_eager(*tensors)
         self.shard.ledger.agree(claim)
 
     def _is_fixed(self) -> bool:
@@ -128,6 +128,11 @@ class ShardAdjacency(Adjacency):
         if self.kept.reversed is None:
             self.kept.reversed = ShardAdjacency(self.shard.flipped(), self.own_weight)
         return self.kept.reversed.weighted(None if self.weight is self.own_weight else self.weight)
+
+
+def _require_eager(*tensors: Tensor | None) -> None:
+    if not is_eager(*tensors):
+        raise RuntimeError("a DistributedGraph cannot be traced or used under torch.func")
 
 
 def _columns(x: Tensor) -> str:

@@ -40,8 +40,8 @@ class Ranks:
         for bit in range((self.size - 1).bit_length()):
             to, by = (self._members[(self.rank + (way << bit)) % self.size] for way in (1, -1))
             theirs = torch.empty_like(values)
-            receive = dist.P2POp(dist.irecv, theirs, by, self.group, _TAG)
             send = dist.P2POp(dist.isend, values, to, self.group, _TAG)
+            receive = dist.P2POp(dist.irecv, theirs, by, self.group, _TAG)
             with self.waiting(), torch.cuda.device_of(values):  # NCCL needs it to be current
                 for work in dist.batch_isend_irecv([send, receive]):
                     work.wait()

@@ -77,6 +77,12 @@ class Shard:
         rows = len(self.nodes)
         return Topology.of(*self._joined_index(), rows + self.outer.num_sources, rows)
 
+    @cached_property
+    def inclusion(self) -> Topology:
+        """An edge from each own node to its place among the sources of `joined`."""
+        own = torch.arange(len(self.nodes), device=self.nodes.device)
+        return Topology.of(own, own, len(own), self.joined.num_sources)
+
     def _joined_index(self) -> Tensor:
         column, row = self.outer.borrow().index
         outer = torch.stack([column + len(self.nodes), self.border[row].int()])

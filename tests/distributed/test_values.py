@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from helpers import awkward_edges, close, hub_edges, random_edges
 from ranks import on_ranks
+from split import NODES, layouts, owners, share
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
@@ -17,26 +18,7 @@ from gcn_ext._nn.gcn import PROPAGATIONS
 from gcn_ext._ops.rule import NORMALIZATIONS, SELF_LOOPS
 from gcn_ext.distributed import DistributedGraph, mean_loss
 
-NODES = 23
 sizes = pytest.mark.parametrize("size", [1, 2, 3, 4])
-
-
-def share(count, rank, size, layout):
-    """Shares follow each other, so that the last of a node's loops is the same one."""
-    if layout == "idle rank":
-        return slice(0, count if rank == size - 1 else 0)
-    return slice(count * rank**2 // size**2, count * (rank + 1) ** 2 // size**2)
-
-
-def owners(size, layout):
-    if layout == "ranges":
-        return None
-    if layout == "scattered":
-        return torch.randint(size, (NODES,))
-    # Rank 0 has only the isolated node, and of four ranks one has no node at all.
-    owner = torch.randint(min(1, size - 1), min(size, 3), (NODES,))
-    owner[-1] = 0
-    return owner
 
 
 def compare(rank, size, layout, weights, ours, theirs, parameters=(), sparse=False):
@@ -87,8 +69,7 @@ def rules(rank, size, layout):
         compare(rank, size, layout, weights, run(gcn_ext), run(reference), [bias])
 
 
-@sizes
-@pytest.mark.parametrize("layout", ["ranges", "scattered", "idle rank"])
+@layouts
 def test_every_rule_matches_the_dense_reference(size, layout):
     on_ranks(size, rules, layout)
 
@@ -111,8 +92,7 @@ def layers(rank, size, layout):
             compare(rank, size, layout, None, conv, conv, parameters, sparse)
 
 
-@sizes
-@pytest.mark.parametrize("layout", ["scattered", "idle rank"])
+@layouts
 def test_layers_match_one_process(size, layout):
     on_ranks(size, layers, layout)
 
