@@ -24,7 +24,7 @@ def partition(edge_index: Tensor, num_nodes: int, num_ranks: int) -> Tensor:
     if (num_ranks := operator.index(num_ranks)) < 1:
         raise ValueError(f"num_ranks is {num_ranks}; it must be at least 1")
     cpu = torch.device("cpu")
-    check_size(num_nodes, 2 * edges.shape[1], cpu, backend_for(cpu).memory(cpu))
+    check_size(num_nodes, edges.shape[1], cpu, backend_for(cpu).memory(cpu))
     if num_nodes <= num_ranks:
         return torch.arange(num_nodes)
 

@@ -24,7 +24,7 @@ class Ranks:
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("this process is not in the group")
-        self._members = dist.get_process_group_ranks(group or dist.group.WORLD)  # type: ignore[arg-type]
+        self._members = dist.get_process_group_ranks(group or dist.group.WORLD)
         self.backends = dist.get_backend_config(group)  # such as "cpu:gloo,cuda:nccl"
         self.device_types = [pair.partition(":")[0] for pair in self.backends.split(",")]
         self.device = _agreement_device(self.device_types, data)

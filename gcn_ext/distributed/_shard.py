@@ -74,8 +74,8 @@ class Shard:
     @cached_property
     def joined(self) -> Topology:
         """The inner and then the outer edges. Its sources are the own nodes and then the halo."""
-        rows = len(self.nodes)
-        return Topology.of(*self._joined_index(), rows + self.outer.num_sources, rows)
+        rows, (source, target) = len(self.nodes), self._joined_index()
+        return Topology.of(source, target, rows + self.outer.num_sources, rows)
 
     @cached_property
     def inclusion(self) -> Topology:
