@@ -50,7 +50,7 @@ class Converted(Mixin):
         return accelerated_forward
 
     def propagate(self: Any, edge_index: Any, *arguments: Any, **named: Any) -> Any:
-        if not isinstance(self, Converted):  # a wrapper of the user's has outlived `restore`
+        if Converted not in type(self).__mro__:  # a wrapper of the user's has outlived `restore`
             return type(self).propagate(self, edge_index, *arguments, **named)
         if isinstance(edge_index, (Graph, Part)):
             edge_index = for_pyg(self, edge_index, None)[0]

@@ -139,10 +139,12 @@ class Notes:
     def held(self) -> int:
         """The references that Python code has to stand-ins with a gradient."""
 
-        def references(tensor: Tensor) -> int:
+        def references(tensor: Any) -> int:
             return sys.getrefcount(tensor) - (tensor._use_count() > 1)  # autograd's share
 
-        alive = [t for t in (ref() for ref in self.stand_ins) if t is not None and t.requires_grad]
+        alive: list[Tensor] = [
+            t for t in (ref() for ref in self.stand_ins) if t is not None and t.requires_grad
+        ]
         alive.insert(0, Tensor())  # which shows how many references this method adds
         ours, *counts = map(references, alive)
         return sum(max(count - ours, 0) for count in counts)
@@ -205,7 +207,7 @@ class StandIn(Tensor):
         return super().grad_fn
 
     @property
-    def data(self) -> Tensor:  # type: ignore[override]
+    def data(self) -> Tensor:
         return self.memory.settle("data").view(self.shape)
 
     @data.setter
