@@ -4,6 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 import torch
+from hypothesis.internal.conjecture import providers
 
 from gcn_ext import _C, _native
 from gcn_ext._ops import dispatch
@@ -17,6 +18,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+# It would also draw constants from our imported modules, which depend on the tests that ran before.
+providers.is_local_module_file = lambda path: False
 
 HAS_GPU = torch.cuda.is_available() and _C.cuda is not None
 GPU = pytest.param("cuda", marks=pytest.mark.cuda)

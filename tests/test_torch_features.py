@@ -189,7 +189,8 @@ def test_compile_with_inductor(real_device):
         # Inductor may give both edge lists one buffer.
         return model(x, edges.flip(0), weight) + model(x, (edges + 1) % x.shape[0], weight)
 
-    compiled = torch.compile(run, fullgraph=True, dynamic=True)
+    scalar = {"cpp.vec_isa_ok": False}  # probing for vector instructions takes half a minute
+    compiled = torch.compile(run, fullgraph=True, dynamic=True, options=scalar)
     for nodes in (10, 17, 17):
         inputs = batch(nodes, real_device, "learned")
         all_close(step(compiled, model, *inputs), step(run, model, *inputs))

@@ -51,7 +51,8 @@ def ends(table: Table, options: Options, weight: int | None, known: set[str]) ->
     given = [end if end is None else table.find(end, hint) for end in options[2:4]]
     chosen = [column for column in (*given, weight) if column is not None]
     if table.width < 2:
-        raise ValueError(f"line {table.top.line} has one cell, but an edge has two ends")
+        split = f"lines were split at {table.separator!r}"
+        raise ValueError(f"line {table.top.line} has one cell, but an edge has two ends; {split}")
     if len(free) < 2 or len(set(chosen)) < len(chosen):
         raise ValueError("the source, the target and the weight must each have their own column")
     kinds = "".join(_kind(table, column, known) for column in free) if free[2:] else "tt"

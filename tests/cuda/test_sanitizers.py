@@ -21,9 +21,9 @@ def run_sanitized(module, order, *selection, **variables):
     return result.returncode, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("order", ["forward", "reverse"])
-def test_the_kernels_are_clean(order):
-    status, output = run_sanitized(build(sanitized=True), order, *MARKED)
+def test_the_kernels_are_clean():
+    """With the threads in reverse, since the suite itself runs them in order."""
+    status, output = run_sanitized(build(sanitized=True), "reverse", *MARKED)
     assert status == 0, output
     assert " passed" in output
 

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import pickle
+import re
 import subprocess
 import sys
 
@@ -107,6 +108,7 @@ def test_ids_and_options(load, text, options, expected):
         ("source,target\n", "no rows below the header in line 1"),
         ("1\n2\n", "line 1 has one cell"),
         ("1 2\n3,4\n5,6\n", "line 1 has one cell"),
+        ("source target\na b;c\nd e;f\n", "one cell, .* split at ';'"),
         ("Year,2024\n\n1,2\n", "line 1 may be a title or an edge"),
         ("# c\n1 2\n\n# c\n3\n4 5\n", "line 5, column 2: an empty cell"),
         ("1 2\n\n3 4 5\n", "line 3 has 3 cells, but line 1 has 2"),
@@ -167,7 +169,9 @@ NAMES = st.from_regex(r'[a-cé][a-c0-9,; "]{0,4}[a-c]', fullmatch=True)
 def test_round_trip(tmp_path_factory, rows, separator, ending, header):
     rows = [(source, target, weight / 8) for source, target, weight in rows]
     text = io.StringIO()
-    quoting = csv.QUOTE_MINIMAL if header else csv.QUOTE_NONNUMERIC
+    # Between spaces, a bare comma or semicolon could be the separator, and the reader asks.
+    bare = header and not (separator == " " and re.search("[,;]", "".join(map(str, sum(rows, ())))))
+    quoting = csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC
     writer = csv.writer(text, delimiter=separator, lineterminator=ending, quoting=quoting)
     writer.writerows([("source", "target", "weight")] * header + rows)
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
