@@ -46,7 +46,8 @@ int64_t tile_bytes(const SpmmArgs& args) {
     while (padded < row_bytes) padded *= 2;
     return padded > row_bytes && row_bytes > 8 && padded <= room ? padded : 0;
   }
-  return row_bytes > 4 * room ? room / kLine * kLine : 0;
+  // With tiles of one line, walking the entries again for each costs more than L3's misses.
+  return row_bytes > 4 * room && room >= 2 * kLine ? room / kLine * kLine : 0;
 }
 
 void multiply(const SpmmArgs& args, const int32_t* row_id, int threads) {

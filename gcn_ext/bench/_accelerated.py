@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from . import _peers
 from ._peers import pyg
-from ._race import Entrant, Race, Step, Unavailable, ours
+from ._race import Checked, Entrant, Race, Unavailable, ours
 from ._workload import Workload, as_array
 
 
@@ -51,7 +51,7 @@ def accelerated(name: str, work: Workload, width: int) -> Race:
     x = work.random(work.graph.num_nodes, width)
     per_edge = [work.random(edges.shape[1], width, seed=2)] if name in _WITH_EDGE_FEATURES else []
 
-    def prepare(layer: nn.Module, dtype: torch.dtype = work.dtype) -> Step:
+    def prepare(layer: nn.Module, dtype: torch.dtype = work.dtype) -> Checked:
         first, *rest = leaves = [t.to(dtype).detach().requires_grad_() for t in (x, *per_edge)]
         arguments = (first, x.to(dtype), edges) if name == "GCN2Conv" else (first, edges, *rest)
         grads: list[Tensor] = []
@@ -62,14 +62,20 @@ def accelerated(name: str, work: Workload, width: int) -> Race:
                 grads.append(work.random(*out.shape, seed=1).to(dtype))
             return out, *torch.autograd.grad(out, [*leaves, *layer.parameters()], grads)
 
-        return step
+        def results() -> tuple[Tensor, Tensor]:
+            # Rounding may put one input of a ReLU on its other side, so no single row decides.
+            out, grad = step()[:2]
+            return out, x.double().t() @ grad.double()
 
-    def mine() -> Step:
+        return Checked(step, results)
+
+    def mine() -> Checked:
         from ..pyg import accelerate
 
         return prepare(accelerate(copy.deepcopy(stock)))
 
     def expected() -> list[Any]:
-        return [as_array(t) for t in prepare(copy.deepcopy(stock).double(), torch.float64)()[:2]]
+        exact = prepare(copy.deepcopy(stock).double(), torch.float64)
+        return [as_array(t) for t in exact.results()]
 
     return Race([ours(mine), Entrant("PyG", "", lambda: prepare(stock))], expected)
