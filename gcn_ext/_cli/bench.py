@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "graphs",
         nargs="*",
         metavar="GRAPH",
-        help=f"a file, or one of {kinds} (default: power-law; with --full, three)",
+        help=f"a file, or one of {kinds} (default: small; with --full, three)",
     )
     add("--cases", type=_words, metavar="A,B", help=f"any of {cases} (with --full: up to build)")
     add("--widths", type=_integers, metavar="7,64", help="default: each case's own")
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
     sources = (
         ()
         if arguments.scaling
-        else arguments.graphs or (["power-law"] if is_brief else _graphs.KINDS)
+        else arguments.graphs or (["small"] if is_brief else _graphs.KINDS)
     )
     with interruptible(arguments.graphs):
         opened = [_opened(source, arguments) for source in sources]

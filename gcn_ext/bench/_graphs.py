@@ -13,7 +13,11 @@ KINDS = ("uniform", "power-law", "mesh")
 # The arguments of `generate` for each graph that has a name. On "tiny", the size of the karate
 # club, a race times the call and not the kernel. "large" is beyond any GPU's L2 at every width.
 NAMED = {kind: (kind, 20_000, 16) for kind in KINDS}
-NAMED |= {"tiny": ("uniform", 34, 5), "large": ("power-law", 2_000_000, 10)}
+NAMED |= {
+    "tiny": ("uniform", 34, 5),
+    "small": ("power-law", 8_000, 16),
+    "large": ("power-law", 2_000_000, 10),
+}
 
 
 def generate(kind: str, nodes: int = 20_000, degree: int = 16, seed: int = 0) -> Graph:
