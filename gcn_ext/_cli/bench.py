@@ -70,9 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     is_brief = not wants_more and options.keys().isdisjoint(["cases", *_DETAILS])
     options["dtype"] = getattr(torch, arguments.dtype)
     sources = (
-        ()
-        if arguments.scaling
-        else arguments.graphs or (["small"] if is_brief else _graphs.KINDS)
+        () if arguments.scaling else arguments.graphs or (["small"] if is_brief else _graphs.KINDS)
     )
     with interruptible(arguments.graphs):
         opened = [_opened(source, arguments) for source in sources]
