@@ -164,6 +164,8 @@ def main(argv: list[str] | None = None) -> int:
     graphs = [str(Path(g).resolve()) if Path(g).exists() else g for g in arguments.graphs]
     seconds = 60 * (arguments.minutes or (60 if arguments.device == "cpu" else 9.5))
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
+    # A script's background job ignores SIGINT, and the steps would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     checks: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(16) as pool:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -41,7 +42,11 @@ def checked(script, monkeypatch, *stages):
     ]
     monkeypatch.setattr(check, "stages", lambda *_: planned)
     monkeypatch.setattr(check, "GRACE", 0.5)
-    status = check.main(["--device=cpu", "--json=out.json", f"--minutes={len(stages) / 60}"])
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a script's background job
+    try:
+        status = check.main(["--device=cpu", "--json=out.json", f"--minutes={len(stages) / 60}"])
+    finally:
+        signal.signal(signal.SIGINT, before)
     with open("out.json") as file:
         return status, {done["name"]: done for done in json.load(file)["checks"]}
 
