@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.utils.weak import TensorWeakRef
 
 aten = torch.ops.aten
 ELEMENTWISE = {aten.mul.Tensor, aten.div.Tensor, aten.add.Tensor, aten.sub.Tensor}
@@ -110,7 +111,7 @@ class Notes:
     def __init__(self) -> None:
         self.with_grad = torch.is_grad_enabled()
         self.memories: list[Callable[[], Memory | None]] = []
-        self.stand_ins: list[Callable[[], StandIn | None]] = []
+        self.stand_ins: list[Callable[[], Tensor | None]] = []
         self.operands: list[tuple[Tensor, int | None]] = []
         self.cause: object = None  # the latest operation that needed real values
 
@@ -138,16 +139,18 @@ class Notes:
 
     def held(self) -> int:
         """The references that Python code has to stand-ins with a gradient."""
-
-        def references(tensor: Any) -> int:
-            return sys.getrefcount(tensor) - (tensor._use_count() > 1)  # autograd's share
-
-        alive: list[Tensor] = [
+        alive: list[Any] = [
             t for t in (ref() for ref in self.stand_ins) if t is not None and t.requires_grad
         ]
-        alive.insert(0, Tensor())  # which shows how many references this method adds
-        ours, *counts = map(references, alive)
-        return sum(max(count - ours, 0) for count in counts)
+        # These show how many references this method adds, and how many torch does while C++ holds
+        # a tensor, as autograd may. That depends on the versions of Python and torch.
+        alive[:0] = Tensor(), Tensor()
+        alive[0].grad = alive[1]
+        alone, shared, *counts = map(sys.getrefcount, alive)
+        return sum(
+            max(count - (shared if tensor._use_count() > 1 else alone), 0)
+            for tensor, count in zip(alive[2:], counts, strict=True)
+        )
 
     def settle(self, cause: object) -> None:
         for memory in self.alive():
@@ -174,7 +177,7 @@ class StandIn(Tensor):
         self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         torch._C._set_throw_on_mutable_data_ptr(self)  # C++ that reads it would crash
         self.memory, self.linked = memory, linked
-        memory.notes.stand_ins.append(weakref.ref(self))
+        memory.notes.stand_ins.append(TensorWeakRef(self))
         return self
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]

@@ -317,6 +317,7 @@ def test_autocast_inside_and_around_a_message():
     [
         "self.kept = x_j * 2; self.kept",
         "self.kept = x_j; x_j * 2",
+        "self.kept = x_j; x_j * self.row",  # autograd holds it too
         "self.log.append(x_j * 2); self.log[0]",
         "self.log.append(self.lin(x_j)); self.log[0] * w.view(-1, 1)",
     ],
