@@ -16,7 +16,7 @@ def flipped(edges: Edges) -> Edges:
 
 
 def added_loops(edges: Edges) -> int:
-    return torch.sym_min(edges.num_sources, edges.num_targets)
+    return min(edges.num_sources, edges.num_targets)
 
 
 def with_loops(edges: Edges) -> Edges:

@@ -60,7 +60,7 @@ class Converted(Mixin):
         if reason is None:
             if is_product(self):
                 out = unwatched(
-                    multiply, self, self._product, edge_index, named, reduction_of(self)
+                    multiply, self, type(self)._product, edge_index, named, reduction_of(self)
                 )
                 if out is not None:
                     record(self, None)
@@ -81,7 +81,7 @@ class Converted(Mixin):
 
 
 def is_product(layer: Any) -> bool:
-    product = layer._product
+    product = type(layer)._product  # torch 2.6 cannot export a read of it through the instance
     if (
         product is None
         or type(layer).message is not product.message

@@ -51,6 +51,8 @@ def test_a_callers_matrix_keeps_its_version():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_onnx(dynamo, tmp_path):
+    if dynamo and torch.__version__ < "2.8":
+        pytest.skip("this exporter does not tell a module that it is being exported")
     stock = Two(
         Two(nn.GCNConv(4, 6), nn.SAGEConv(6, 6)), nn.GATConv(6, 3, heads=2, add_self_loops=False)
     ).eval()
