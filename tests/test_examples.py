@@ -33,7 +33,7 @@ def test_cora(example, data):
 
 
 def test_gat(example, data):
-    output = example("gat.py", data / "planetoid/Cora", "--runs", 1, "--epochs", 30)
+    output = example("gat.py", data / "planetoid/Cora", "--runs", 1, "--epochs", 80)
     assert float(re.search(r"test accuracy: ([\d.]+)", output)[1]) > 75
 
 

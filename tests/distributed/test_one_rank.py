@@ -54,6 +54,7 @@ def test_the_devices_that_torch_lists_on_a_gpu_machine(backend, for_agreement, m
     """Without a GPU, torch can still say which devices such a group would serve."""
     with monkeypatch.context() as patch:
         patch.setattr(torch._C, "_get_accelerator", lambda: torch.device("cuda"))
+        patch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
         config = str(dist.BackendConfig(dist.Backend(backend)))
     monkeypatch.setattr(dist, "get_backend_config", lambda group: config)
     with FakeTensorMode():

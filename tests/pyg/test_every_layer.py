@@ -107,6 +107,9 @@ def runs_on_our_kernels(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_values_gradients_and_the_list_in_the_manual(name):
+    zero = torch.zeros((), requires_grad=True)
+    if name == "PPFConv" and torch.autograd.grad(zero.atan2(zero), zero)[0].isnan():
+        pytest.skip("this torch gives PyG's own layer NaN gradients")
     section = (ROOT / "docs/faster.md").read_text().split("<!-- covered -->")[1]
     listed = set(re.findall(r"`(\w+)`", section))
     assert runs_on_our_kernels(name) == (name in listed)
