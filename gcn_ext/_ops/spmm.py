@@ -35,7 +35,7 @@ def aggregate(
     diagonal: Tensor | None = None,
 ) -> Tensor:
     """relu?((M + diag(diagonal)) @ x + bias), where M is the rule's matrix or its transpose."""
-    options = (transposed, relu) + rule  # noqa: RUF005 (quicker than unpacking)
+    options = transposed, relu, *rule
     if weight is not None and not rule.is_plain() and is_eager(edges.index, weight, x, bias):
         edges = topology = topology_of(edges)
         fixed = None if is_learned(weight) else topology.weights.fixed(weight)
