@@ -161,7 +161,7 @@ class TrainedModel(nn.Module):
         buffer = io.BytesIO()  # on a full disk, torch.save would not name the cause
         torch.save(content, buffer)
         with replacing(path) as draft:
-            draft.write_bytes(buffer.getbuffer())
+            draft.write_bytes(buffer.getvalue())  # Python 3.12.1 can crash freeing a getbuffer()
 
     @staticmethod
     def load(path: str | Path) -> "TrainedModel":

@@ -1,6 +1,7 @@
 """The command under a lack of memory or disk, under signals, and in a spreadsheet."""
 
 import csv
+import gc
 import resource
 import signal
 import subprocess
@@ -56,6 +57,7 @@ def test_a_full_disk_is_named_and_keeps_the_old_model(command, tmp_path):
         said = command("train --epochs 1 --hidden 20000 --save m.pt", fails=True)
     assert "cannot write m.pt: File too large" in said.splitlines()[-1]
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"m.pt": "old"}
+    gc.collect()  # of what the error's traceback held
 
 
 def test_a_private_file_stays_private(command, tmp_path):
