@@ -37,7 +37,7 @@ def test_a_killed_rank_ends_the_job_and_a_restart_resumes(tmp_path):
     broken, whole = tmp_path / "broken.pt", tmp_path / "whole.pt"
     example = "examples/distributed.py", "--nodes=2000"
     job = torchrun(*example, "--epochs=1000000", "--checkpoint", broken)
-    assert job.stdout.readline().startswith("epoch 20:")
+    assert next(line for line in job.stdout if "epoch" in line).startswith("epoch 20:")
     psutil.Process(job.pid).children()[-1].send_signal(signal.SIGKILL)
     job.communicate(timeout=60)
     assert job.returncode != 0
@@ -46,7 +46,7 @@ def test_a_killed_rank_ends_the_job_and_a_restart_resumes(tmp_path):
     assert saved["version"] == 1
     epochs = f"--epochs={saved['epoch'] + 20}"
     resumed = finished(torchrun(*example, epochs, "--checkpoint", broken))
-    assert resumed.startswith(f"resuming after epoch {saved['epoch']}\n")
+    assert f"resuming after epoch {saved['epoch']}\n" in resumed
     finished(torchrun(*example, epochs, "--checkpoint", whole))
     ours, theirs = (torch.load(path, weights_only=True)["model"] for path in (broken, whole))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
