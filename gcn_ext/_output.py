@@ -1,4 +1,4 @@
-"""Writes files so that a failure never leaves half of one, or harms the one before."""
+"""Writes files so that a failure never leaves half of one, or harms those before."""
 
 import os
 import re
@@ -6,12 +6,21 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any, NamedTuple
 
 from ._extras import require
+
+
+class _Drafts(NamedTuple):
+    folders: ExitStack
+    finished: list[tuple[Path, Path]]  # each draft, and the file that it replaces
+
+
+_drafts: ContextVar[_Drafts | None] = ContextVar("drafts", default=None)
 
 
 def check_outputs(
@@ -44,18 +53,51 @@ def _target(path: str | Path) -> Path:
 
 
 @contextmanager
+def all_or_none() -> Iterator[_Drafts]:
+    """The files that `replacing` writes in the block appear at its end, and only if it succeeds."""
+    if outer := _drafts.get():
+        yield outer
+        return
+    with _unwinding_on_signals(), ExitStack() as folders:
+        drafts = _Drafts(folders, [])
+        folders.callback(_drafts.reset, _drafts.set(drafts))
+        yield drafts
+        _move_into_place(drafts.finished)
+
+
+@contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """A temporary path of the same name, which replaces `path` if the block succeeds."""
     target = _target(path)
+    with all_or_none() as drafts, _errors_naming(path):
+        folder = drafts.folders.enter_context(TemporaryDirectory("", ".gcn-ext-", target.parent))
+        draft = Path(folder) / Path(path).name
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        drafts.finished.append((draft, target))
+
+
+def _move_into_place(finished: list[tuple[Path, Path]]) -> None:
+    """If a move fails, the earlier ones are undone. Nothing follows the last, so it is atomic."""
+    with ExitStack() as undo:
+        for turn, (draft, target) in enumerate(finished, 1):
+            with _errors_naming(target):
+                if not target.exists():
+                    undo.callback(target.unlink, missing_ok=True)
+                elif turn < len(finished):
+                    old = target.replace(Path(mkdtemp(dir=draft.parent)) / target.name)
+                    undo.callback(old.replace, target)
+                draft.replace(target)
+        undo.pop_all()
+
+
+@contextmanager
+def _errors_naming(path: str | Path) -> Iterator[None]:
     try:
-        with _unwinding_on_signals(), TemporaryDirectory("", ".gcn-ext-", target.parent) as folder:
-            draft = Path(folder) / Path(path).name
-            yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        yield
     except OSError as error:
         if error.errno is None:
             raise

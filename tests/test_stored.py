@@ -33,7 +33,7 @@ def test_saved_models_give_their_predictions(model, table):
 
 def test_a_version_1_model_is_saved_again_as_it_was(tmp_path):
     TrainedModel.load(STORED / "model-1-supervised.pt").save(tmp_path / "m.pt")
-    assert torch.load(tmp_path / "m.pt", weights_only=True)["version"] == 2
+    assert torch.load(tmp_path / "m.pt", weights_only=True)["version"] == 3
     model, expected = TrainedModel.load(tmp_path / "m.pt"), torch.load(STORED / "outputs-1.pt")
     close(model.predict(model.read(STORED / "nodes.csv")), expected["supervised"])
     (tmp_path / "gap.csv").write_text("id,a,b\nann,1,\n")

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
@@ -9,11 +10,20 @@ from typing import Any
 from .._io.datasets import EDGE_OPTIONS
 from .._io.records import Options
 from .._output import replacing
+from .._words import shown
 from ..training import Dataset, TrainedModel
+from .reading import say
 
-_NODE_OPTIONS = "id_column", "label_column", "split_column", "ignore", "day_first"
-# A spreadsheet would run such a cell as a formula, unless it is a plain number.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+_NODE_OPTIONS = (
+    "id_column",
+    "label_column",
+    "split_column",
+    "ignore",
+    "day_first",
+    "drop_unknown_edges",
+)
+# A spreadsheet would run such a cell as a formula, unless it is a plain number or only signs.
+_FORMULA = re.compile(r"(?!([+-]\d*\.?\d+|[+-]+)\Z)[=+\-@\t\r]")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}-column", metavar="NAME", help="if it has none of the usual names")
     add("--ignore", action="append", default=[], metavar="NAME", help="a column; repeatable")
     add("--day-first", action=argparse.BooleanOptionalAction, help="01/02/2024 is 1 February")
+    add("--drop-unknown-edges", action="store_true", help="those to nodes that the table lacks")
     add = parser.add_argument_group("writing").add_argument
     add("--predictions", metavar="CSV", help="each node's id, class and probability")
     add("--probabilities", action="store_true", help="add each class's probability to predictions")
@@ -67,6 +78,7 @@ def write_files(arguments: argparse.Namespace, model: TrainedModel, data: Datase
         z = model.embed(data).cpu().numpy()
         header = ["id", *(f"dim_{column}" for column in range(z.shape[1]))]
         rows = ([_safe_cell(name), *map(str, row)] for name, row in zip(data.ids, z, strict=True))
+        _say_changed_cells("embeddings", data.ids, [])
         _write(arguments.embeddings, header, rows)
     if arguments.predictions:
         _write(arguments.predictions, *predictions(model, data, arguments.probabilities))
@@ -84,6 +96,7 @@ def predictions(
         map(names.__getitem__, label.tolist()),
         map("{:.4f}".format, highest.tolist()),
     ]
+    _say_changed_cells("predictions", data.ids, [model.classes[i] for i in label.tolist()])
     if each_class:
         header += [_safe_cell(f"probability_{name}", starts_line=False) for name in model.classes]
         columns += [map("{:.6f}".format, column) for column in probabilities.T.numpy()]
@@ -100,9 +113,24 @@ def write_csv(file: Any, header: list[str], rows: Iterable[Sequence[str]]) -> No
     file.writelines(",".join(cells) + "\n" for cells in chain([header], rows))
 
 
+def _say_changed_cells(output: str, ids: Iterable[object], classes: Iterable[str]) -> None:
+    changed = [text for text in map(str, ids) if _as_text(text, True) != text]
+    for name, count in Counter(classes).items():
+        changed += [name] * count * (_as_text(name, False) != name)
+    if changed:
+        say(
+            f"{len(changed)} cells of the {output}, like {shown(changed[0])}, got an apostrophe so "
+            "that a spreadsheet does not run them; remove it before you join on them"
+        )
+
+
+def _as_text(text: str, starts_line: bool) -> str:
+    """What stays text in a spreadsheet, also in one that splits at semicolons or tabs."""
+    text = f"'{text}" if _FORMULA.match(text) else text
+    # Such a spreadsheet honours only the quotes of a line's first cell.
+    return text if starts_line else re.sub(r'(?<=[;\t\r\n])(?=[ "]*[=+\-@])', "'", text)
+
+
 def _safe_cell(value: object, starts_line: bool = True) -> str:
-    """A cell that stays text in a spreadsheet, also in one that splits at semicolons or tabs."""
-    text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
-    if not starts_line:  # such a spreadsheet honours only the quotes of a line's first cell
-        text = re.sub(r'(?<=[;\t\r\n])(?=[ "]*[=+\-@])', "'", text)
+    text = _as_text(str(value), starts_line)
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,;\t"\r\n]', text) else text

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from .._native import usable_device
-from .._output import check_outputs
-from ..training import TrainedModel
+from .._output import all_or_none, check_outputs
+from ..training import Dataset, TrainedModel
 from . import data as files
 from . import reading, results
 from .progress import interruptible, progress_bar
@@ -31,9 +31,14 @@ def run(arguments: argparse.Namespace) -> None:
     joined = len(data.y) > len(data.ids)
     edges = "joined to the nearest rows of training" if joined else f"{data.graph.num_edges} edges"
     reading.say(f"{len(data.ids)} nodes, {edges}; {len(model.classes)} classes")
-    files.write_files(arguments, model, data)
+    _say_metrics(model, data)
+    with all_or_none():
+        files.write_files(arguments, model, data)
     if not arguments.predictions and not arguments.embeddings:
         files.write_csv(sys.stdout, *files.predictions(model, data, arguments.probabilities))
+
+
+def _say_metrics(model: TrainedModel, data: Dataset) -> None:
     nodes, kind = (
         (data.test, "test") if len(data.test) else ((data.y >= 0).nonzero()[:, 0], "labelled")
     )

@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._io.labels import canonical
+from .._io.spellings import canonical
 from ..training import Dataset, TrainedModel
 from ..training._metrics import Scores, positive_class, scores
 
 
 def labels(classes: list[str], data: Dataset, nodes: Tensor) -> NDArray[Any]:
     """The nodes' places in `classes`, or -1. They match by name, as each file numbers its own."""
-    number = {
-        same(name): label
-        for same in (str.casefold, canonical, str)
-        for label, name in enumerate(classes)
+    exact = {name: label for label, name in enumerate(classes)}
+    # Where the data has both Co and CO, a class called Co is not CO too.
+    alike = {
+        canonical(name).casefold(): exact[name] for name in classes if name not in data.classes
     }
-    found = [number.get(name, number.get(canonical(name).casefold(), -1)) for name in data.classes]
+    found = [exact.get(name, alike.get(canonical(name).casefold(), -1)) for name in data.classes]
     return np.array(found)[data.y[nodes].cpu().numpy()]
 
 

@@ -12,7 +12,7 @@ import torch
 from .._io.records import NodeData
 from .._native import usable_device
 from .._nn.gcn import PROPAGATIONS
-from .._output import check_outputs
+from .._output import all_or_none, check_outputs
 from ..training import Dataset, TrainedModel, _data
 from ..training._features import SCALINGS, Recipe
 from ..training._loop import Progress
@@ -117,11 +117,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     if first[0].classes:
         results.warn_of_one_class(first[0], whole)
-    if arguments.save:
-        first[0].save(arguments.save)
-    files.write_files(arguments, first[0], whole)
-    if arguments.plot:
-        draw(arguments.plot, *first, whole)
+    try:
+        with all_or_none():
+            if arguments.save:
+                first[0].save(arguments.save)
+            files.write_files(arguments, first[0], whole)
+            if arguments.plot:
+                draw(arguments.plot, *first, whole)
+    finally:  # the metrics come last, because a closed pipe must not cost the files
+        _print_metrics(table, scores)
+
+
+def _print_metrics(table: str | None, scores: list[Scores]) -> None:
     if table is None:
         print("test accuracy: not measured, for want of labelled test or training nodes")
         return

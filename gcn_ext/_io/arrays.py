@@ -46,6 +46,12 @@ def reals(name: str, value: Any, ndim: int = 1, dtype: Any = None) -> Array:
     return result
 
 
+def features(name: str, value: Any, ndim: int = 1) -> Array:
+    """Finite in float32, but float64 if rounding would change them: scaling must come first."""
+    rounded = reals(name, value, ndim, np.float32)
+    return rounded if (rounded == value).all() else np.asarray(value, np.float64)
+
+
 def matrix_shape(name: str, value: Any) -> tuple[int, int]:
     shape = integers(name, value)
     if len(shape) != 2 or shape.min() < 0:
@@ -71,7 +77,7 @@ def csr_features(prefix: str, parts: Any) -> Any:
 
     shape = matrix_shape(f"{prefix}shape", parts[f"{prefix}shape"])
     check_compressed(prefix, parts, *shape)
-    data = reals(f"{prefix}data", parts[f"{prefix}data"], dtype=np.float32)
+    data = features(f"{prefix}data", parts[f"{prefix}data"])
     matrix = csr_matrix((data, parts[f"{prefix}indices"], parts[f"{prefix}indptr"]), shape=shape)
     matrix.sum_duplicates()
     return matrix

@@ -19,10 +19,11 @@ def load_nodes(
 ) -> NodeData:
     """Reads the karate club (None), a Planetoid folder, an .npz, or a node table and its edges.
 
-    `choices` are the `EDGE_OPTIONS`, `skip_unknown`, and the fields of `node_table.Columns`.
+    `choices` are the `EDGE_OPTIONS`, `drop_unknown_edges`, and the fields of `Columns`.
     """
     chosen = [choices.pop(name, None) for name in EDGE_OPTIONS]
-    options = Options(*chosen)._replace(flags=True, skip_unknown=choices.pop("skip_unknown", False))
+    skip_unknown = choices.pop("drop_unknown_edges", False)
+    options = Options(*chosen)._replace(flags=True, skip_unknown=skip_unknown)
     columns, links = node_table.Columns(**choices), None
     if path is None:
         nodes, links = _karate_club()

@@ -153,6 +153,7 @@ def _renumbered_as_table(
         found = f"{(~kept).sum()} of {len(kept)} edges have an unknown node ({unknown})"
         if not options.skip_unknown or not kept.any():
             problem = f"{found}; add the nodes to the table, or check --id-column"
+            problem += "; --drop-unknown-edges leaves such edges out" if kept.any() else ""
             table.flag(ends, index < 0, f"is not an id in the node table; {problem}")
             table.check()
             raise ValueError(problem)

@@ -69,7 +69,7 @@ def read(archive: Archive) -> tuple[NodeData, Edges]:
         warnings.warn(f"the arrays {listed(unused)} are not used; {usual}", stacklevel=2)
     features = None
     if "x" in archive.names:
-        features = arrays.reals("x", archive["x"], ndim=2, dtype=np.float32)
+        features = arrays.features("x", archive["x"], ndim=2)
     elif {"x_indptr", "x_indices", "x_data", "x_shape"} & {*archive.names}:
         features = arrays.csr_features("x_", archive)
     if features is not None:

@@ -59,7 +59,7 @@ class Options(NamedTuple):
 @dataclass
 class NodeData:
     ids: Array  # text for a table, otherwise 0..N-1
-    # Unscaled: a float32 array or SciPy CSR matrix, or for a table whatever `Columns.read` gave.
+    # Unscaled: an array of floats or SciPy CSR matrix, or for a table whatever `Columns.read` gave.
     features: Any  # None if there are none
     labels: Indices  # -1 where unlabelled
     classes: list[str]  # the names of labels 0..C-1

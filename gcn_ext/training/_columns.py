@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._io.cells import AMBIGUOUS_NUMBER, MISSING, has_decimal, is_number
-from .._io.labels import canonical
 from .._io.node_table import ID_NAME
+from .._io.spellings import kept_apart, value_of
 from .._io.table import Table
 from ._encoding import Column
 
@@ -30,6 +31,10 @@ _DATE = re.compile(
     rf"|{_MONTH} (\d\d?,? )?\d{{4}})((,? |T)\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
+_SHORT_YEAR = re.compile(
+    rf"(?P<day>\d\d?([-/.]\d\d?[-/.]|[ -]{_MONTH}[ -]))(?P<year>\d\d)(?=$|,? |T)", re.IGNORECASE
+)
+_ERA_NAMES = {"past": r"birth|born|(?<![a-z])dob(?![a-z])", "future": "expir|matur|due|until"}
 _HALF_DAY = re.compile(r"(?<= )(\d\d?)(:[\d:.]+) ?([AP])M$")
 _FIX = "correct or empty it, or name the column with --categorical or --ignore"
 
@@ -41,8 +46,10 @@ class ColumnReader:
         self, categorical: Sequence[str], day_first: bool | None, trained: list[Column] | None
     ) -> None:
         self.categorical, self.day_first = categorical, day_first
-        self.kinds = {column["name"]: column["kind"] for column in trained or ()}
-        self.orders = {column["name"]: column.get("day_first") for column in trained or ()}
+        self.trained = {column["name"]: column for column in trained or ()}
+        self.orders = {name: column.get("day_first") for name, column in self.trained.items()}
+        self.apart = {name: set(column.get("apart", ())) for name, column in self.trained.items()}
+        self.eras = {name: column.get("era") for name, column in self.trained.items()}
 
     def __call__(self, table: Table, features: dict[str, int]) -> tuple[Any, dict[str, str]]:
         chosen = {table.find(name, "--categorical") for name in self.categorical}
@@ -51,14 +58,14 @@ class ColumnReader:
             table.flag_lengths([row for row in table.rows() if len(row.cells) <= last])
         values, left_out = {}, {}
         for name, column in features.items():
-            kind = self.kinds.get(name, "category" if column in chosen else None)
+            kind = self.trained.get(name, {}).get("kind", "category" if column in chosen else None)
             found = self._read(table, name, column, kind)
             if kind is None and (reason := _reason_to_leave_out(table, found)):
                 left_out[name] = reason
             else:
                 values[name] = found
         frame = table.pandas.DataFrame(values)
-        frame.attrs["day_first"] = self.orders
+        frame.attrs = {"day_first": self.orders, "apart": self.apart, "era": self.eras}
         return frame if values else None, left_out
 
     def _read(self, table: Table, name: str, column: int, kind: str | None) -> Any:
@@ -68,21 +75,42 @@ class ColumnReader:
             if kind is None and is_code and not (parsed % 1 > 0).any():
                 kind = "category"
             if kind in (None, "number"):
-                return _float32(table, column, parsed, np.isnan(parsed))
+                return _finite(table, column, parsed, np.isnan(parsed))
         codes, cells = table.distinct(column)
         gaps = np.array([cell.casefold() in _GAPS for cell in cells])
         kind = kind or _kind(cells, np.bincount(codes), gaps)
         if kind == "number":
             numbers = table.numbers(column, codes, _without_units(cells, table.has_decimal_points))
-            return _float32(table, column, numbers[codes], gaps[codes])
+            return _finite(table, column, numbers[codes], gaps[codes])
         if kind == "date":
+            cells = self._with_centuries(table, name, column, codes, cells)
             dates = self._dates(table, name, column, codes, cells)
             table.flag(column, (np.isnat(dates) & ~gaps)[codes], f"is not a date; {_FIX}")
             return dates[codes]
-        places, names = table.pandas.factorize(
-            np.array([*map(canonical, cells)], object), sort=True
-        )
+        if name not in self.apart:
+            self.apart[name] = kept_apart(cells, np.bincount(codes))
+        values = np.array([value_of(cell, self.apart[name]) for cell in cells], object)
+        places, names = table.pandas.factorize(values, sort=True)
         return table.pandas.Categorical.from_codes(places[codes], names)
+
+    def _with_centuries(
+        self, table: Table, name: str, column: int, codes: NDArray[Any], cells: list[str]
+    ) -> list[str]:
+        """Writes years of two digits in full. The column's name decides the doubtful ones."""
+        named = (era for era, words in _ERA_NAMES.items() if re.search(words, name.lower()))
+        era = self.eras.setdefault(name, next(named, "present"))
+        if era is None:  # a model of format 2
+            return cells
+        found = [_SHORT_YEAR.match(cell) for cell in cells]
+        if era == "present":
+            doubtful = np.array([bool(m and "40" <= m["year"] <= "68") for m in found])
+            fix = "write the years with four digits, or name the column with --ignore"
+            table.flag(column, doubtful[codes], f"may be in the 1900s or the 2000s; {fix}")
+        last = date.today().year if era == "past" else 2068
+        return [
+            f"{m['day']}{last - (last - int(m['year'])) % 100}{cell[m.end() :]}" if m else cell
+            for m, cell in zip(found, cells, strict=True)
+        ]
 
     def _dates(
         self, table: Table, name: str, column: int, codes: NDArray[Any], cells: list[str]
@@ -159,10 +187,11 @@ def _without_units(cells: list[str], points: bool = False) -> list[str]:
     return [number(m) if m else cell for m, cell in zip(found, cells, strict=True)]
 
 
-def _float32(table: Table, column: int, values: NDArray[Any], gaps: NDArray[Any]) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32)
-    table.flag(column, ~np.isfinite(values) & ~gaps, f"is not a finite number; {_FIX}")
+def _finite(table: Table, column: int, values: NDArray[Any], gaps: NDArray[Any]) -> NDArray[Any]:
+    """In float64, so that the encoding can centre them before it rounds them."""
+    values = values.astype(np.float64)
+    fits = abs(values) <= np.finfo(np.float32).max
+    table.flag(column, ~fits & ~gaps, f"is not a finite number; {_FIX}")
     return values
 
 

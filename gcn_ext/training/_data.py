@@ -68,7 +68,8 @@ def load_dataset(
         seed: for the split, if the data has none.
         without_test: leaves out the test nodes and their edges, for an inductive experiment.
         columns: id_column, label_column, split_column, ignore, categorical, day_first, edge_header,
-            source_column, target_column and weight_column, as the command's flags.
+            source_column, target_column, weight_column and drop_unknown_edges, as the command's
+            flags.
     """
     require_at_least(1, neighbors=neighbors)
     data = with_split(read(path, edges, symmetrize=symmetrize, **columns), seed)

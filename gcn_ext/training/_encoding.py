@@ -6,10 +6,15 @@ An encoding is a list with a dict of plain values for each column. Saved models 
     fill, gaps   the median, which fills a gap; whether a further input marks the gaps
     low, high    the range in training; for a date, in seconds since 1970
     unit         a skewed number x becomes asinh(x / unit); otherwise None
+    origin       of a number: subtracted after that, and before rounding to float32
     cycles       of a date: the periods in seconds whose sine and cosine are inputs
     day_first    whether it was written as 31/01/2024 or as 01/31/2024; None for neither
+    era          where its years of two digits lie: "past", "present" or "future"
     values       of a category: those with an input of their own
     others       whether the remaining values share one more input
+    apart        the canonical texts whose spellings are different values
+
+Format 2 has no origin, era or apart, and its columns are read as they were then.
 """
 
 import warnings
@@ -19,6 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._extras import require
+from .._io.spellings import canonical
 from .._memory import require_memory
 from .._words import listed, shown
 
@@ -29,11 +35,11 @@ _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 _MOST_SKEW = 2
 
 
-def fitted(frame: Any, log_if_skewed: bool) -> list[Column]:
-    return [{"name": name, **_fitted(frame[name], log_if_skewed)} for name in frame]
+def fitted(frame: Any, log_if_skewed: bool, centred: bool) -> list[Column]:
+    return [{"name": name, **_fitted(frame[name], log_if_skewed, centred)} for name in frame]
 
 
-def _fitted(cells: Any, log_if_skewed: bool) -> Column:
+def _fitted(cells: Any, log_if_skewed: bool, centred: bool) -> Column:
     if cells.dtype == "category":
         # Where there are many values, a model would only memorise those that few rows have.
         fewest = 5 if len(cells.cat.categories) > 20 else 2
@@ -42,7 +48,8 @@ def _fitted(cells: Any, log_if_skewed: bool) -> Column:
         rare = encoder.infrequent_categories_[0]
         kept = np.setdiff1d(encoder.categories_[0], [] if rare is None else rare)
         values = cells.cat.categories[kept].tolist()
-        return {"kind": "category", "values": values, "others": rare is not None}
+        apart = sorted(cells.attrs["apart"][cells.name].intersection(map(canonical, values)))
+        return {"kind": "category", "values": values, "others": rare is not None, "apart": apart}
     numbers = _numbers(cells)
     gaps = np.isnan(numbers)
     seen = np.zeros(1) if gaps.all() else numbers[~gaps]
@@ -50,11 +57,12 @@ def _fitted(cells: Any, log_if_skewed: bool) -> Column:
     column = {"fill": fill, "gaps": bool(gaps.any()), "low": low, "high": high, "unit": None}
     if cells.dtype.kind == "M":
         cycles = [cycle for cycle in _CYCLES if high - low > cycle and np.ptp(seen % cycle)]
-        day_first = cells.attrs["day_first"].get(cells.name)
-        return {"kind": "date", **column, "cycles": cycles, "day_first": day_first}
+        reading = {key: cells.attrs[key].get(cells.name) for key in ("day_first", "era")}
+        return {"kind": "date", **column, "cycles": cycles, **reading}
     if log_if_skewed and abs(cells.skew()) > _MOST_SKEW and ((seen > low) & (seen < high)).any():
         column["unit"] = float(np.quantile(abs(seen[seen != 0]), 0.1))
-    return {"kind": "number", **column}
+    middle = float(np.arcsinh(fill / column["unit"])) if column["unit"] else fill
+    return {"kind": "number", **column, "origin": middle if centred else 0.0}
 
 
 def encoded(frame: Any, encoding: list[Column]) -> NDArray[np.float32]:
@@ -80,6 +88,8 @@ def _blocks(cells: Any, column: Column) -> list[NDArray[Any]]:
         return [own, ~own.any(1)] if column["others"] else [own]
     numbers = _numbers(cells)
     gaps = np.isnan(numbers)
+    if column["kind"] == "number" and "origin" not in column:
+        numbers = numbers.astype(np.float32).astype(np.float64)
     numbers = np.where(gaps, column["fill"], numbers)
     angles = [2 * np.pi * (numbers % cycle) / cycle for cycle in column.get("cycles", ())]
     if column["kind"] == "date":  # new rows are often later than all that the model has seen
@@ -87,7 +97,7 @@ def _blocks(cells: Any, column: Column) -> list[NDArray[Any]]:
     elif column["unit"]:
         numbers = np.arcsinh(numbers / column["unit"])
     waves = [wave(angle) * ~gaps for angle in angles for wave in (np.sin, np.cos)]
-    return [numbers, *waves, *[gaps] * column["gaps"]]
+    return [numbers - column.get("origin", 0), *waves, *[gaps] * column["gaps"]]
 
 
 def needs_scaling(encoding: list[Column]) -> list[bool]:

@@ -41,6 +41,8 @@ class Recipe:
     cells: Cells | None = None  # clusters that narrow the search among many rows
     encoding: list[_encoding.Column] | None = None  # without one, only finite numbers are read
     measurements: bool = False  # False if the features are counts of words
+    # Version 3 added these, in the same way.
+    rounds_first: bool = True  # whether an archive's numbers become float32 before scaling
 
     @staticmethod
     def fitted(data: NodeData, scaling: str, neighbors: int, symmetrize: bool) -> "Recipe":
@@ -53,14 +55,15 @@ class Recipe:
         if data.feature_names is not None:  # a table
             only_numbers = all(dtype.kind == "f" for dtype in x.dtypes)
             measurements = not (only_numbers and _counts_words(x.to_numpy()))
-            encoding = _encoding.fitted(x, log_if_skewed=measurements and scaling == "auto")
+            log_if_skewed = measurements and scaling == "auto"
+            encoding = _encoding.fitted(x, log_if_skewed, log_if_skewed or scaling == "standard")
             x = _encoding.encoded(x, encoding)
         else:
             measurements = not _counts_words(x)
         if scaling == "auto":
             scaling = "standard" if measurements else "rows"
         recipe = Recipe(scaling, x.shape[1], data.feature_names, None, None, neighbors, symmetrize)
-        recipe.encoding, recipe.measurements = encoding, measurements
+        recipe.encoding, recipe.measurements, recipe.rounds_first = encoding, measurements, False
         if scaling == "standard":
             # Standardised, a rare category would outweigh all other inputs.
             scaled = np.array(_encoding.needs_scaling(encoding)) if encoding else slice(None)
@@ -90,6 +93,8 @@ class Recipe:
                     raise ValueError("the model takes categories or dates, so it needs a table")
                 x = require("pandas", "a table's model").DataFrame(_dense(x), columns=self.names)
             x = _encoding.encoded(x, self.encoding)
+        elif self.rounds_first:
+            x = x.astype(np.float32, copy=False)
         if self.mean is not None and self.deviation is not None:
             x, mean, deviation = _dense(x).copy(), self.mean.numpy(), self.deviation.numpy()
             for rows in np.array_split(x, x.size // _VALUES_PER_BLOCK + 1):

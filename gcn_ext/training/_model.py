@@ -20,7 +20,7 @@ from ._encoding import warn_of_unseen_cells
 from ._features import Recipe
 from ._loop import Progress, evaluating
 
-_FORMAT, _VERSION = "gcn-ext model", 2
+_FORMAT, _VERSION = "gcn-ext model", 3
 _NETWORK = (
     "in_channels",
     "hidden_channels",
@@ -89,9 +89,9 @@ class TrainedModel(nn.Module):
     def read(
         self, path: str | Path | None = None, edges: str | Path | None = None, **options: Any
     ) -> Dataset:
-        """New data, read, scaled and joined as in training. `options`: symmetrize, the columns.
+        """New data, read, scaled and joined as in training.
 
-        Edges to nodes that the table lacks are left out, with a warning.
+        `options` are `symmetrize` and the `columns` of `load_dataset`.
         """
         return self._prepare(self._read_unscaled(path, edges, **options))
 
@@ -104,7 +104,7 @@ class TrainedModel(nn.Module):
         options["feature_names"] = [] if recipe.scaling == "identity" else recipe.names
         roles = "id", "label", "split"
         options["trained_roles"] = [recipe.columns.get(f"{role}_column") for role in roles]
-        return read(path, edges, recipe=recipe, skip_unknown=True, **options)
+        return read(path, edges, recipe=recipe, **options)
 
     def _prepare(self, raw: NodeData, progress: Progress | None = None) -> Dataset:
         recipe = self._recipe

@@ -50,7 +50,7 @@ def test_a_saved_model_repeats_its_predictions(command, real_device, tmp_path, f
     writing = "--predictions p.csv --embeddings z.csv --save m.pt"
     command(f"train old.csv links.csv --symmetrize --epochs 50 --hidden 8 {flags} {writing} {on}")
     assert share_right(truth) > 0.9
-    assert torch.load("m.pt", weights_only=True)["version"] == 2
+    assert torch.load("m.pt", weights_only=True)["version"] == 3
     assert command(f"predict m.pt old.csv links.csv {on}") == (tmp_path / "p.csv").read_text()
     command(f"predict m.pt old.csv links.csv --embeddings again.csv {on}")
     assert pd.read_csv("z.csv", index_col="id").shape == (120, 8)
@@ -153,7 +153,7 @@ def test_only_whole_models_of_a_known_version_load(command, tmp_path):
     content, raw = torch.load("m.pt"), bytearray((tmp_path / "m.pt").read_bytes())
     raw[raw.index(content["state_dict"]["network.convs.0.lin.weight"].numpy().tobytes())] ^= 1
     (tmp_path / "damaged").write_bytes(raw)
-    torch.save(content | {"version": 3}, "upgrade")
+    torch.save(content | {"version": 4}, "upgrade")
     torch.save(content | {"classes": tmp_path}, "pickled")
     for name in ("damaged", "upgrade", "pickled"):
         with pytest.raises(ValueError, match=f"saved model: .*{name}"):

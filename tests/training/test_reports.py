@@ -90,7 +90,7 @@ def test_one_measured_column_is_learned_and_the_label_is_named(command):
     assert "label category" in command.said
 
 
-def test_edges_to_unknown_nodes_stop_training_but_not_prediction(command, tmp_path):
+def test_edges_to_unknown_nodes_are_refused_or_dropped_on_request(command, tmp_path):
     (tmp_path / "n.csv").write_text("id,label,f\na,x,1\nb,y,5\nc,x,2\nd,y,6\n")
     (tmp_path / "e.csv").write_text("p,q,r\na,c,b\nb,d,a\n")
     assert "--source-column" in command("train n.csv e.csv", fails=True)
@@ -98,8 +98,9 @@ def test_edges_to_unknown_nodes_stop_training_but_not_prediction(command, tmp_pa
     expected = command("predict m.pt n.csv e.csv")
     assert re.search(r"source p, target q.*4 nodes, 2 edges.*macro-F1", command.said, re.DOTALL)
     (tmp_path / "e.csv").write_text("p,q,r\na,c,b\nzed,a,a\nb,d,a\n")
+    assert re.search("'zed'.*--drop-unknown-edges", command("predict m.pt n.csv e.csv", fails=True))
     with pytest.warns(UserWarning, match=r"1 of 3 edges .*'zed'.* left out"):
-        assert command("predict m.pt n.csv e.csv") == expected
+        assert command("predict m.pt n.csv e.csv --drop-unknown-edges") == expected
     assert "'zed'" in command("train n.csv e.csv --source-column p --target-column q", fails=True)
 
 

@@ -142,7 +142,7 @@ def test_words_are_scaled_by_row_and_measurements_by_column(tmp_path):
 
 @pytest.mark.parametrize(
     ("cells", "message", "classes"),
-    [(["CO", "CO", "Co"], "'Co' as 'CO'", ["CO"]), (["EU", "NA"], "'NA' as no label", ["EU"])],
+    [(["Cat", "Cat", "cat"], "'cat' as 'Cat'", ["Cat"]), (["cat", "NA"], "'NA' as no", ["cat"])],
 )
 def test_merged_and_dropped_classes_are_said(tmp_path, cells, message, classes):
     with pytest.warns(UserWarning, match=message):
