@@ -22,6 +22,8 @@ from torch_geometric.utils import scatter
 from .data import ATOM_COLUMNS, BOND_COLUMNS, Source, undirected
 from .program import Program, Side, shuffled
 
+SENSORS = 207
+
 
 def regress(model: nn.Module, molecules: list[Data], batch_size: int, side: Side) -> Program:
     batches = shuffled(side.DataLoader, molecules, batch_size=batch_size)
@@ -164,22 +166,22 @@ class GCNCell(nn.Module):
 
 
 class Diffusion(MessagePassing):
-    """Walks along the edges and against them, with a matrix for each direction and power."""
+    """Walks along the edges and against them, with a matrix for each direction and hop."""
 
-    def __init__(self, inputs: int, powers: int = 3) -> None:
+    def __init__(self, inputs: int, hops: int = 3) -> None:
         super().__init__(aggr="add")
-        self.weight = nn.Parameter(torch.randn(2, powers, inputs, 32) / inputs)
+        self.weight = nn.Parameter(torch.randn(2, hops + 1, inputs, 32) / inputs)
         self.bias = nn.Parameter(torch.zeros(32))
 
     def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
         out = self.bias
         for direction, edges in enumerate([edge_index, edge_index.flip(0)]):
-            norm = weight / scatter(weight, edges[0], dim_size=x.shape[-2])[edges[0]]
+            norm = weight / scatter(weight, edges[0], dim_size=len(x))[edges[0]]
             walked = x
-            for power in range(self.weight.shape[1]):
-                if power > 0:
+            for hop in range(self.weight.shape[1]):
+                if hop > 0:
                     walked = self.propagate(edges, x=walked, norm=norm)
-                out = out + torch.matmul(walked, self.weight[direction, power])
+                out = out + torch.matmul(walked, self.weight[direction, hop])
         return out
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
@@ -205,20 +207,25 @@ class Forecaster(nn.Module):
         self.cell, self.head = cell, nn.Linear(32, 12)
 
     def forward(self, x: Tensor, edge_index: Tensor, weight: Tensor) -> Tensor:
-        """`x` has the shape [windows, nodes, features, steps]."""
-        h = x.new_zeros(*x.shape[:2], 32)
+        """`x` has the shape [..., nodes, features, steps]."""
+        h = x.new_zeros(*x.shape[:-2], 32)
         for step in range(x.shape[-1]):
             h = self.cell(x[..., step], edge_index, weight, h)
         return self.head(F.relu(h))
 
 
-def _forecast(cell: nn.Module, source: Source, windows: int) -> Program:
-    nodes, count = 207, 8 * windows
-    edge_index = undirected(nodes, 1600)
+def _traffic(source: Source, windows: int) -> tuple[Iterator[list[Tensor]], Tensor, Tensor]:
+    """Batches of the sensors' past and future, and the weighted edges between the sensors."""
+    edge_index = undirected(SENSORS, 1600)
     weight = torch.rand(edge_index.shape[1], dtype=source.dtype) + 0.1
-    past = source.normal(count, nodes, 2, source.size(12, 3))
-    dataset = TensorDataset(past, source.normal(count, nodes, 12))
-    batches, model = shuffled(DataLoader, dataset, batch_size=windows), Forecaster(cell)
+    past = source.normal(8 * windows, SENSORS, 2, source.size(12, 3))
+    dataset = TensorDataset(past, source.normal(8 * windows, SENSORS, 12))
+    return shuffled(DataLoader, dataset, batch_size=windows), edge_index, weight
+
+
+def gru_gcn(source: Source, side: Side) -> Program:
+    batches, edge_index, weight = _traffic(source, windows=source.size(32, 6))
+    model = Forecaster(GCNCell(2))
 
     def forward() -> tuple[Tensor, Tensor]:
         x, y = next(batches)
@@ -228,12 +235,18 @@ def _forecast(cell: nn.Module, source: Source, windows: int) -> Program:
     return Program(model, forward)
 
 
-def gru_gcn(source: Source, side: Side) -> Program:
-    return _forecast(GCNCell(2), source, windows=source.size(32, 6))
-
-
 def gru_diffusion(source: Source, side: Side) -> Program:
-    return _forecast(DiffusionCell(2), source, windows=source.size(16, 3))
+    windows = source.size(16, 3)
+    batches, edge_index, weight = _traffic(source, windows)
+    model = Forecaster(DiffusionCell(2))
+
+    def forward() -> tuple[Tensor, Tensor]:
+        x, y = (tensor.flatten(0, 1) for tensor in next(batches))
+        copies = torch.cat([edge_index + SENSORS * window for window in range(windows)], dim=1)
+        out = model(x, copies, weight.repeat(windows))
+        return out, F.l1_loss(out, y)
+
+    return Program(model, forward)
 
 
 class OneStepAhead(nn.Module):
