@@ -19,7 +19,7 @@ def batch_results(batch, x):
     """Each rule's output and the gradient of its features, as [rules, 2, nodes, features]."""
     layers = [
         gcn_ext.GCNConv(2, 2),
-        gcn_ext.GCNConv(2, 2, improved=True),
+        gcn_ext.GCNConv(2, 2, improved=batch._adjacency.weight is not None),
         gcn_ext.GCNConv(2, 2, normalize=False),
         gcn_ext.SAGEConv(2, 2),
         gcn_ext.SAGEConv(2, 2, aggr="sum"),

@@ -91,6 +91,8 @@ def test_gcn_under_every_option(pair, width):
         edges, x = awkward_edges(), features(23, 5)
         for weight in (None, weights(edges)):
             layers = pair("GCNConv", 5, width, **options)
+            if weight is None and type(layers[0]) is gcn_ext.GCNConv:
+                layers[0].improved = False  # PyG ignores it here, and we refuse it
             agree(layers, x, edges, weight)
             layers[1]._cached_edge_index = None
             agree(layers, x, edges, weight, graph=Graph.from_edge_index(edges, 23))
@@ -145,14 +147,18 @@ def test_gradient_of_a_sparse_matrix(pair, device, layout):
     close(gradient.to_dense()[edges[1], edges[0]], weight.grad)
 
 
-def test_warnings_come_once(pair, device):
+def test_an_argument_that_pyg_ignores_is_refused_or_warned_of_once(pair, device):
     edges, x = awkward_edges(device=device), features(23, 5).to(device)
     a = matrix(edges.cpu(), 23).to(device)
     for options, arguments, message in [
         ({"improved": True}, (edges,), "edge_weight=torch.ones"),
-        ({}, (a, x[:, 0]), "edge_weight is ignored"),
+        ({}, (a, x[:, 0]), "put it in the matrix"),
     ]:
         ours, _ = pair("GCNConv", 5, 4, **options)
+        if type(ours) is gcn_ext.GCNConv:
+            with pytest.raises(ValueError, match=message):
+                ours(x, *arguments)
+            continue
         with pytest.warns(UserWarning, match=message):
             out = ours(x, *arguments)
         with warnings.catch_warnings():

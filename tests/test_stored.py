@@ -77,7 +77,6 @@ def sampled(request):
     return loaded, outputs[path.suffix], outputs["x"], outputs["seeds"]
 
 
-@pytest.mark.filterwarnings("ignore:.*improved=True has no effect")
 def test_pickled_batches_give_their_results(sampled):
     loaded, expected, x, _ = sampled
     assert loaded["batches"].keys() == expected["batches"].keys()
@@ -90,7 +89,6 @@ def test_pickled_batches_give_their_results(sampled):
             close(batch_results(form, x), expected["batches"][name])
 
 
-@pytest.mark.filterwarnings("ignore:.*improved=True has no effect")
 def test_pickled_samplers_keep_their_graph_and_fanouts(sampled):
     loaded, expected, x, seeds = sampled
     samplers = loaded["samplers"]

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor, fx, nn
 from torch.overrides import handle_torch_function
 
 from .._graph.modes import OwnMode, in_dynamo, own_mode, without_own_mode
-from .._torch import MISSING, WATCHING
+from .._ops.adjacency import GraphPart
+from .._torch import MISSING, WATCHING, uncompiled
 from .classes import Change, Method, Wrapper
 from .edges.calls import concerns_a_tape
 
@@ -22,6 +23,8 @@ LARGE = 2048
 # What to try in place of a torch function. It gets the calling module and the arguments, and gives
 # NotImplemented for a call that it leaves to torch.
 HANDLERS: dict[object, Callable[..., Any]] = {}
+# While this process holds parts of distributed graphs, what sees each call first, once for each.
+ACROSS_RANKS: list[Callable[..., Any]] = []
 _PASSED_ON: set[object] = set()  # functions that have turned out to need nothing of the mode
 _RUN_AGAIN = vars(torch.utils.checkpoint), vars(torch.autograd.function)
 
@@ -36,6 +39,10 @@ class Watch(OwnMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not in_dynamo():
+            if ACROSS_RANKS:
+                out = ACROSS_RANKS[0](self, func, args, kwargs or {})
+                if out is not NotImplemented:
+                    return out
             if not kwargs and func in _PASSED_ON:
                 return func(*args)
             if type(func) is FunctionType and not _is_in_torch(func.__globals__):
@@ -72,12 +79,17 @@ class Watch(OwnMode):
         """
         if in_dynamo():
             return self.is_traced
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code is not watching.__code__:
-            if frame.f_globals is _RUN_AGAIN[0] or frame.f_globals is _RUN_AGAIN[1]:
-                return False
-            frame = frame.f_back
-        return True
+        return not is_checkpointed(watching.__code__)
+
+
+def is_checkpointed(below: CodeType | None = None) -> bool:
+    """Whether a checkpoint or an autograd Function has made this call, since that code began."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not below:
+        if frame.f_globals is _RUN_AGAIN[0] or frame.f_globals is _RUN_AGAIN[1]:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _under_the_patch(func: FunctionType, caller: FrameType) -> Any:
@@ -100,7 +112,10 @@ def watching(module: nn.Module, function: Method, /, *args: Any, **kwargs: Any) 
         return function(*args, **kwargs)
     mode = None if in_dynamo() else own_mode()
     if mode is None:
-        with Watch(module):
+        with Watch(module) as new:
+            if ACROSS_RANKS:
+                given = (*args, *kwargs.values())
+                new.part = next((value for value in given if isinstance(value, GraphPart)), None)
             return function(*args, **kwargs)
     outer, mode.module = mode.module, module
     try:
@@ -111,6 +126,8 @@ def watching(module: nn.Module, function: Method, /, *args: Any, **kwargs: Any) 
 
 def may_be_large(values: Any) -> bool:
     """Of the arguments of a call. Without any, or with an object that we do not know, it may be."""
+    if ACROSS_RANKS:  # whose norms need the mode at any size
+        return True
     is_known = False
     for value in values:
         if isinstance(value, Tensor):
@@ -137,6 +154,7 @@ class Watched(Change):
     def fits(module: nn.Module, stock: Any, is_outermost: bool) -> bool:
         return can_be_watched(module, stock) and (
             is_outermost
+            or (_is_norm(stock) and "gcn_ext.distributed" in sys.modules)
             or (not is_torchs(stock.forward) and next(module.children(), None) is not None)
         )
 
@@ -145,8 +163,18 @@ class Watched(Change):
         return dict.fromkeys(methods_of(stock), _watched_if_large)
 
 
+def _is_norm(stock: type) -> bool:
+    homes = "torch.nn.modules.batchnorm", "torch_geometric.nn.norm"
+    return any(base.__module__.startswith(homes) for base in stock.__mro__)
+
+
+_watching_uncompiled = uncompiled(watching)
+
+
 def _watched_if_large(inner: Method) -> Method:
     def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if ACROSS_RANKS:  # compiled code would not show the mode its norms
+            return _watching_uncompiled(module, inner, module, *args, **kwargs)
         if not in_dynamo() and may_be_large((*args, *kwargs.values()) if kwargs else args):
             return watching(module, inner, module, *args, **kwargs)
         return inner(module, *args, **kwargs)

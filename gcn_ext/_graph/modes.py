@@ -62,6 +62,8 @@ def is_learned(tensor: Tensor | None) -> bool:
 class OwnMode(TorchFunctionMode):
     """The base of the function mode through which `accelerate` sees a model's torch calls."""
 
+    part: object = None  # the Batch or DistributedGraph that the running model last used
+
 
 def own_mode() -> Any:
     """That mode, if it is the next to see a torch call. Dynamo cannot ask."""

@@ -92,6 +92,8 @@ class GATConv(Propagating):
     ) -> Any:
         """With `return_attention_weights`, gives (out, (edge_index with its loops, weights))."""
         self._reduction()
+        if edge_attr is not None and self.lin_edge is None:
+            raise ValueError("edge_attr has no effect on a layer without edge_dim; set it")
         return gat_forward(
             self,
             x,

@@ -84,7 +84,7 @@ def gcn_forward(
         raise ValueError("x is a tuple, but GCNConv takes no bipartite features; use SAGEConv")
     x = as_features(x, layer.node_dim)
     if edge_weight is not None and is_sparse(graph):
-        _warn_once(layer, "edge_weight is ignored beside a sparse matrix; put it in the matrix")
+        _ignored(layer, "edge_weight has no effect beside a sparse matrix; put it in the matrix")
         edge_weight = None
     adjacency = adjacency_for(x, graph, edge_weight)
     rule = _rule(layer, mean, adjacency.from_matrix, adjacency.weight is not None)
@@ -123,19 +123,22 @@ def _rule(layer: GcnLayer, mean: bool, matrix: bool, weighted: bool) -> Rule:
     if not layer.add_self_loops:
         return Rule("symmetric", "none", 1.0, mean, reverse)
     if layer.improved and not weighted:
-        _warn_once(
+        _ignored(
             layer,
-            "as in PyG, improved=True has no effect on edges without weights; for self loops of "
+            "improved=True has no effect on edges without weights; drop it or, for self loops of "
             "weight 2, pass edge_weight=torch.ones(num_edges)",
         )
     loop_weight = 2.0 if layer.improved and weighted else 1.0
     return Rule("symmetric", "add" if matrix else "missing", loop_weight, mean, reverse)
 
 
-def _warn_once(layer: GcnLayer, message: str) -> None:
+def _ignored(layer: GcnLayer, message: str) -> None:
+    """Our own layer refuses such an argument. One of PyG's must give PyG's numbers."""
+    if isinstance(layer, GCNConv):
+        raise ValueError(message)
     if in_dynamo():  # a warning would break the graph
         return
     given = layer.__dict__.setdefault("_warnings_given", [])
     if message not in given:
         given.append(message)
-        warnings.warn(f"{type(layer).__name__}: {message}", stacklevel=2)
+        warnings.warn(f"{type(layer).__name__}: as in PyG, {message}", stacklevel=2)

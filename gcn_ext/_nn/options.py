@@ -1,5 +1,7 @@
 """The options that PyG's layers inherit from MessagePassing, and a guard for all that ours lack."""
 
+import sys
+from types import FrameType
 from typing import Any, ClassVar
 
 from torch import fx, nn
@@ -7,6 +9,7 @@ from torch import fx, nn
 _FLOWS = ("source_to_target", "target_to_source")
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update", "propagate")
 _STEPS += ("edge_update", "edge_updater", "explain_message")  # type: ignore[assignment]
+_EXPLAINERS = "torch_geometric.explain.", "torch_geometric.utils.embedding"
 _ADVICE = "use PyG's layer with gcn_ext.accelerate, or a layer of gcn_ext.pyg"
 
 
@@ -52,6 +55,19 @@ class Propagating(nn.Module):
                 f"{type(self).__name__} is no MessagePassing, and would ignore {name}; {_ADVICE}"
             )
         super().__setattr__(name, value)
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Any:
+        """PyG's explainers look through a model for MessagePassing layers, and pass over others."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_code.co_name in ("modules", "named_modules"):
+            frame = frame.f_back
+        caller = frame.f_globals.get("__name__", "") if frame else ""
+        if frame and caller.startswith(_EXPLAINERS) and frame.f_code.co_name != "clear_masks":
+            raise TypeError(
+                f"{type(self).__name__} is no MessagePassing, so PyG's explainer would leave its "
+                f"edges out; {_ADVICE}"
+            )
+        return super().named_modules(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], fx.Proxy) and _in_pyg_transformer(args[0]):

@@ -119,9 +119,10 @@ def graph_function(function: Callable[Arguments, Result]) -> Callable[Arguments,
     position = parameters.index(key)
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if not in_dynamo() and function_modes() and own_mode():
-            return without_own_mode(call, *args, **kwargs)
         graph = args[position] if len(args) > position else kwargs.get(key)
+        if not in_dynamo() and function_modes() and (mode := own_mode()):
+            mode.part = graph if isinstance(graph, GraphPart) else mode.part
+            return without_own_mode(call, *args, **kwargs)
         if isinstance(graph, GraphPart):
             inputs = (*args, *kwargs.values())
             return graph._adjacency.together(name, lambda: function(*args, **kwargs), inputs)

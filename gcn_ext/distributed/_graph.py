@@ -18,6 +18,7 @@ from .._graph.topology import check_range
 from .._native import backend_for
 from .._ops.adjacency import GraphPart
 from ._adjacency import ShardAdjacency
+from ._norms import follow
 from ._ownership import OwnerTable, Ranges
 from ._ranks import Ranks, describe
 from ._route import Ledger
@@ -101,6 +102,7 @@ class DistributedGraph(GraphPart):
             self._shard = Shard(Ledger(ranks), edges, ownership)
         self._adjacency, self.nodes = ShardAdjacency(self._shard, weight), ownership.nodes
         ranks.bytes_sent = 0
+        follow(self._shard)
 
     def traffic(self) -> list[Traffic]:
         """What each rank holds and sends, in the order of the ranks. Collective."""

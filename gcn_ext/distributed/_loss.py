@@ -5,6 +5,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._torch import uncompiled
+from ._averaging import Averaging
 from ._ranks import Ranks
 
 
@@ -12,8 +13,8 @@ from ._ranks import Ranks
 def mean_loss(losses: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
     """The mean of every rank's `losses`, of which a rank may have none. Collective.
 
-    Its gradient is scaled by the number of ranks, because DistributedDataParallel divides by it.
-    A tensor outside that wrapper, such as a rank's own edge weights, keeps the factor.
+    Parameters in DistributedDataParallel get one process's gradient, and so do a rank's own
+    tensors, such as its features and edge weights.
     """
     ranks = Ranks(group)
     with ranks.within("mean_loss"):
@@ -30,15 +31,17 @@ def mean_loss(losses: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
     if count == 0:
         raise ValueError("no rank has any losses, so there is no mean")
 
+    averaging = Averaging(own.grad_fn, ranks.size) if own.grad_fn and ranks.size > 1 else None
     if any_learn:
         # If this rank's losses do not come from the model, its backward pass would never reach
         # the exchanges in which the other ranks wait.
         cut_off = not own.requires_grad or (any_computed and not computed and not losses.numel())
-        own.requires_grad_().register_hook(lambda _: _agree_on_backward(ranks, cut_off))
-    return ((total + ranks.size * (own - own.detach())) / count).to(losses.dtype)
+        own.requires_grad_().register_hook(lambda _: _start_backward(ranks, cut_off, averaging))
+    factor = averaging.factor if averaging else 1
+    return ((total + factor * (own - own.detach())) / count).to(losses.dtype)
 
 
-def _agree_on_backward(ranks: Ranks, cut_off: bool) -> None:
+def _start_backward(ranks: Ranks, cut_off: bool, averaging: Averaging | None) -> None:
     """Checks that all ranks run backward, before DistributedDataParallel starts a collective."""
     claim = f"create_graph={torch.is_grad_enabled()}"
     with ranks.within("the backward pass of mean_loss"), ranks.together(claim):
@@ -48,3 +51,5 @@ def _agree_on_backward(ranks: Ranks, cut_off: bool) -> None:
                 "join the backward pass. Without labelled nodes, pass the model's own empty "
                 'losses, as from cross_entropy(logits[labelled], y[labelled], reduction="none")'
             )
+    if averaging:
+        averaging.start_backward()

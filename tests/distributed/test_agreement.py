@@ -117,7 +117,7 @@ def unlabelled(rank, size):
         torch.autograd.grad(mean_loss(x), x, create_graph=rank == 1)
     leaf = torch.ones(rank, requires_grad=True)
     mean_loss(leaf).backward()
-    assert leaf.grad.tolist() == [1] * rank
+    assert leaf.grad.tolist() == pytest.approx([1 / 3] * rank)
 
 
 def test_losses_that_do_not_come_from_the_model():

@@ -196,8 +196,8 @@ def own_weights(rank, size):
     loss = mean_loss(gcn_ext.gcn_aggregate(part, x[part.nodes], weight[rank::size]).square())
     expected = reference.gcn_aggregate(edges, x, weight).square().mean()
     ours, theirs = (torch.autograd.grad(value, weight)[0][rank::size] for value in (loss, expected))
-    close(ours, size * theirs)
+    close(ours, theirs)
 
 
-def test_outside_ddp_gradients_keep_the_factor():
+def test_a_ranks_own_weights_get_one_process_s_gradient():
     on_ranks(3, own_weights)

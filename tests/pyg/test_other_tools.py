@@ -10,6 +10,7 @@ from helpers import awkward_edges, close, random_edges
 from pyg_helpers import Two, converted, on_every_device, only_cpu, same_step
 from torch.nn.utils import parametrize, prune
 from torch_geometric import nn
+from torch_geometric.explain import Explainer, GNNExplainer
 
 import gcn_ext
 from gcn_ext import Graph, reference
@@ -91,6 +92,22 @@ def test_a_plain_layer_refuses_what_it_would_ignore(name):
             setattr(kind(4, 3), step, lambda: None)
     with pytest.raises(TypeError, match="would ignore explain"):
         kind(4, 3).explain = True
+
+
+@pytest.mark.parametrize("kind", [gcn_ext.GCNConv, gcn_ext.SAGEConv, gcn_ext.GATConv])
+def test_an_edge_mask_never_misses_a_plain_layer(kind):
+    model, given = Two(kind(4, 4), nn.GATConv(4, 3)), (torch.randn(23, 4), awkward_edges())
+    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
+    explainer = Explainer(model, GNNExplainer(epochs=2), "model", config, "object", "object")
+    with pytest.raises(TypeError, match=r"explainer would leave its edges out.*gcn_ext.pyg"):
+        explainer(*given, index=3)
+    explainer = Explainer(model, GNNExplainer(epochs=2), "model", config, "object")
+    assert explainer(*given, index=3).node_mask.any()
+
+
+def test_plain_attention_refuses_edge_features_that_it_has_no_weights_for():
+    with pytest.raises(ValueError, match="without edge_dim"):
+        gcn_ext.GATConv(4, 3)(torch.randn(23, 4), awkward_edges(), torch.randn(96, 2))
 
 
 def test_a_graphs_weights_are_used_or_refused():

@@ -125,7 +125,7 @@ def test_a_pickled_batch_is_small_and_keeps_every_rule(weighted):
     assert file.tell() < 10_000
     batch = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     models = [GCN(3, 4, 2, propagation=rule).eval() for rule in PROPAGATIONS if rule != "chebyshev"]
-    for model in [*models, GCNConv(3, 2), GCNConv(3, 2, improved=True, aggr="mean")]:
+    for model in [*models, GCNConv(3, 2), GCNConv(3, 2, improved=weighted, aggr="mean")]:
         close(model(batch.select(x), batch)[:4], model(x, graph)[:4])
     with pytest.raises(ValueError, match="format version 2"):
         batch.__setstate__({"version": 2})
