@@ -30,7 +30,7 @@ RULES: dict[str, tuple[dict[str, Any], tuple[float, float, float]]] = {
 def score(data: Dataset, options: dict[str, Any], seed: int, epochs: int) -> float:
     torch.manual_seed(seed)
     model = GCN(data.x.shape[1], 16, len(data.classes), **options).to(data.graph.device)
-    fit(model, data.x, data.graph, data.y, data.train, data.val, epochs=epochs)
+    fit(model, data.x, data.graph, data.y, data.train, data.val, epochs=epochs, stopping="paper")
     return 100 * accuracy(model, data.x, data.graph, data.y, data.test)
 
 

@@ -87,14 +87,14 @@ def write_files(arguments: argparse.Namespace, model: TrainedModel, data: Datase
 def predictions(
     model: TrainedModel, data: Dataset, each_class: bool
 ) -> tuple[list[str], Iterable[Sequence[str]]]:
-    probabilities = model.predict(data).cpu()
-    highest, label = probabilities.max(1)
+    label, probabilities = (part.cpu() for part in model._answer(data))
+    stated = probabilities.gather(1, label[:, None])[:, 0]
     header = ["id", "prediction", "probability"]
     names = [_safe_cell(name, starts_line=False) for name in model.classes]
     columns = [
         map(_safe_cell, data.ids),
         map(names.__getitem__, label.tolist()),
-        map("{:.4f}".format, highest.tolist()),
+        map("{:.4f}".format, stated.tolist()),
     ]
     _say_changed_cells("predictions", data.ids, [model.classes[i] for i in label.tolist()])
     if each_class:

@@ -18,7 +18,7 @@ def draw(path: str, model: TrainedModel, history: History, data: Dataset) -> Non
         epochs = range(1, len(history.loss) + 1)
         panels[0].plot(epochs, history.loss, label="training")
         if history.val_loss:
-            panels[0].plot(epochs, history.val_loss, label="validation, with weight decay")
+            panels[0].plot(epochs, history.val_loss, label="validation")
             panels[1].plot(epochs, history.val_accuracy, color="C1")
             panels[1].set(xlabel="epoch", ylabel="validation accuracy")
         panels[0].set(xlabel="epoch", ylabel="loss")

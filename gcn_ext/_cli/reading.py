@@ -6,6 +6,8 @@ import sys
 from .._graph.graph import Graph
 from .._io.records import NodeData
 from .._words import listed
+from ..training import TrainedModel
+from ..training._centres import FEWEST_ROWS
 from ..training._encoding import Column
 from ..training._features import Recipe
 
@@ -49,6 +51,19 @@ def describe_files(arguments: argparse.Namespace, data: NodeData, recipe: Recipe
         say(f"  left out: {', '.join(names)}")
     if arguments.edges:
         say(f"{arguments.edges}: {data.edge_reading}")
+
+
+def describe_saved(path: str, model: TrainedModel) -> None:
+    """Says which of the user's text the file holds, since people share models."""
+    recipe, held = model._recipe, ["the names of the columns and classes"]
+    ids = recipe.names if recipe.scaling == "identity" else getattr(model._structure, "ids", None)
+    if ids:
+        held.append(f"the ids of {len(ids)} nodes, each with what was learned of its class")
+    if named := [column["name"] for column in recipe.encoding or () if column.get("values")]:
+        held.append(f"the category names in {listed(named, _MOST_NAMES)}")
+    if recipe.centres:
+        held.append(f"means of {FEWEST_ROWS} rows or more")
+    say(f"{path} holds no row of features. It holds {'; '.join(held)}")
 
 
 def _feature(column: Column) -> str:

@@ -27,19 +27,21 @@ def measure(model: TrainedModel, data: Dataset, nodes: Tensor, classes: list[str
     """The model's scores over `classes`, which are its own or some of them."""
     place = {name: column for column, name in enumerate(model.classes)}
     columns = [place[name] for name in classes]
-    probabilities = model.predict(data)[nodes][:, columns].cpu().numpy()
-    return scores(labels(classes, data, nodes), probabilities)
+    predicted, probabilities = (part[nodes].cpu().numpy() for part in model._answer(data))
+    renumbered = np.full(len(model.classes), len(classes))
+    renumbered[columns] = range(len(classes))
+    return scores(labels(classes, data, nodes), renumbered[predicted], probabilities[:, columns])
 
 
 def commonest(truth: NDArray[Any], seen: NDArray[Any], model: TrainedModel) -> Scores:
     """The scores of always answering with the class that is commonest in `seen`."""
-    answer = np.arange(len(model.classes)) == np.bincount(seen[seen >= 0]).argmax()
-    return scores(truth, np.tile(answer, (len(truth), 1)))
+    answers = np.full(len(truth), np.bincount(seen[seen >= 0]).argmax())
+    return scores(truth, answers, answers[:, None] == np.arange(len(model.classes)))
 
 
 def warn_of_one_class(model: TrainedModel, data: Dataset) -> None:
     """Looks at the test nodes, or at all if those are not of several classes."""
-    predicted = model.predict(data).argmax(1)
+    predicted = model.classify(data)
     tested = len(data.y[data.test].unique()) > 1
     if len(found := (predicted[data.test] if tested else predicted).unique()) == 1:
         warnings.warn(

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .._graph.graph import Graph
 from .._io.records import NodeData
 from .._native import usable_device
 from .._nn.gcn import PROPAGATIONS
@@ -18,14 +19,16 @@ from ..training._features import SCALINGS, Recipe
 from ..training._loop import Progress
 from ..training._metrics import Scores
 from ..training._spectrum import is_undirected
+from ..training._stopping import STOPPINGS
 from . import data as files
 from . import reading, results
 from .picture import draw
 from .progress import interruptible, progress_bar
-from .trainer import LAPLACIAN, Trainer, check_memory, fill_defaults
+from .trainer import LAPLACIAN, Run, Trainer, check_memory, fill_defaults
 
 # The last two are the rule "none", with the graph in the loss.
 _MODELS = (*PROPAGATIONS, "laplacian", "lookup")
+Stage = Callable[[str], Progress]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--categorical", action="append", default=[], metavar="NAME", help=categories)
     add("--inductive", action="store_true", help="hide the test nodes and their edges in training")
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=_MODELS, help="default: renormalized; mean for measurements")
+    add("--model", choices=_MODELS, help="default: the validation nodes choose")
     add("--order", type=_count, help="of the chebyshev model (default: 2)")
     add("--laplacian", type=float, help=f"the laplacian model's weight (default: {LAPLACIAN:g})")
     add("--layers", type=_count, default=2, help="default: 2")
@@ -52,13 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="balanced makes each class count equally (default: where their sizes are uneven)",
     )
-    add("--epochs", type=_count, default=200, help="at most (default: 200)")
+    add("--epochs", type=_count, help="at most (default: 1000; 200 if no validation decides)")
     add("--lr", type=float, default=0.01, help="default: 0.01")
     decay = "on the first layer (default: 5e-4; 0.01 for measurements; 0 if unsupervised)"
     add("--weight-decay", type=float, help=decay)
-    add(
-        "--patience", type=int, default=10, help="the early stop's window; 0 for none (default: 10)"
-    )
+    rules = "keep the weights that validate best (default), or follow the paper's rule"
+    add("--stopping", choices=STOPPINGS, default="best", help=rules)
+    waiting = "epochs without a gain before it stops; 0 for no stop (default: 100; 10 for paper)"
+    add("--patience", type=int, help=waiting)
     add("--batch-size", type=_count, help="train on sampled batches of this many nodes")
     add(
         "--fanout",
@@ -101,19 +105,20 @@ def run(arguments: argparse.Namespace) -> None:
         def stage(name: str) -> Progress:
             return lambda done, total: report(done, total, name)
 
+        is_open = not (arguments.model or arguments.unsupervised or arguments.stopping == "paper")
         seen, whole = _prepare(arguments, raw, device, stage(reading.SEARCHING))
-        trainer = Trainer(arguments, seen)
-        _describe(whole, arguments, trainer.weights is not None)
+        is_table = seen._recipe.links_rows
+        trainer = Trainer(arguments, seen, whole if is_table else seen)
+        _describe(whole, (seen if is_table else whole).graph, arguments, trainer.weights is not None)
         _check_labels(seen, arguments)
-        scores = []
-        for turn in range(arguments.runs):
-            torch.manual_seed(arguments.seed + turn)
-            model, history = trainer.train(stage(f"epochs of run {turn + 1} of {arguments.runs}"))
-            if model.classes and len(whole.test):
+        first, alone = _first_run(trainer, is_open and len(seen.val) > 0, len(whole.test) > 0, stage)
+        scores, table = [], None
+        if first[0].classes and len(whole.test):
+            scores.append(results.measure(first[0], whole, whole.test, first[0].classes))
+            for turn in range(1, arguments.runs):
+                model = _run(trainer, turn, stage)[0]
                 scores.append(results.measure(model, whole, whole.test, model.classes))
-            if turn == 0:
-                first = model, history
-        table = _comparison(trainer, first[0], whole, scores, stage) if scores else None
+            table = _comparison(seen, first[0], alone, whole, scores)
 
     if first[0].classes:
         results.warn_of_one_class(first[0], whole)
@@ -124,8 +129,32 @@ def run(arguments: argparse.Namespace) -> None:
             files.write_files(arguments, first[0], whole)
             if arguments.plot:
                 draw(arguments.plot, *first, whole)
+        if arguments.save:
+            reading.describe_saved(arguments.save, first[0])
     finally:  # the metrics come last, because a closed pipe must not cost the files
         _print_metrics(table, scores)
+
+
+def _run(trainer: Trainer, turn: int, stage: Stage) -> Run:
+    torch.manual_seed(trainer.arguments.seed + turn)
+    return trainer.train(stage(f"epochs of run {turn + 1} of {trainer.arguments.runs}"))
+
+
+def _first_run(
+    trainer: Trainer, chooses: bool, is_tested: bool, stage: Stage
+) -> tuple[Run, Run | None]:
+    """That run and, where the choice or the test needs it, the baseline without the graph."""
+    first = _run(trainer, 0, stage)
+    has_features = trainer.data._recipe.scaling != "identity"
+    if not (first[0].classes and has_features and (chooses or is_tested)):
+        return first, None
+    torch.manual_seed(trainer.arguments.seed)
+    alone = trainer.without_graph(stage("epochs of the baseline without the graph"))
+    if chooses:
+        first, reasons = trainer.choose(first, alone, stage("epochs on the graph's structure"))
+        for reason in reasons:
+            reading.say(reason)
+    return first, alone
 
 
 def _print_metrics(table: str | None, scores: list[Scores]) -> None:
@@ -138,21 +167,15 @@ def _print_metrics(table: str | None, scores: list[Scores]) -> None:
 
 
 def _comparison(
-    trainer: Trainer,
-    model: TrainedModel,
-    whole: Dataset,
-    scores: list[Scores],
-    stage: Callable[[str], Progress],
+    seen: Dataset, model: TrainedModel, alone: Run | None, whole: Dataset, scores: list[Scores]
 ) -> str:
     truth = results.labels(model.classes, whole, whole.test)
-    trained_on = results.labels(model.classes, trainer.data, trainer.data.train)
+    trained_on = results.labels(model.classes, seen, seen.train)
     columns = {"model": scores, "commonest class": [results.commonest(truth, trained_on, model)]}
-    if whole._recipe.scaling == "identity":
+    if alone is None:
         reading.say("without features, a model without the graph can only give the commonest class")
     else:
-        torch.manual_seed(trainer.arguments.seed)
-        baseline = trainer.without_graph(stage("epochs of the baseline without the graph"))
-        columns["without the graph"] = [results.measure(baseline, whole, whole.test, model.classes)]
+        columns["without the graph"] = [results.measure(alone[0], whole, whole.test, model.classes)]
     return results.table(f"{len(truth)} test nodes", columns, model.classes, truth)
 
 
@@ -199,23 +222,25 @@ def _prepare(
     fill_defaults(arguments, recipe)
     check_memory(arguments, raw, recipe.width, device)
     seen = _data.prepared(visible, recipe, options, progress).to(device)
+    if seen._recipe.links_rows:  # so that the metrics and the outputs are those of the saved model
+        return seen, _data.prepared(raw, seen._recipe, options).to(device)
     if not arguments.inductive:
         return seen, seen
     return seen, _data.prepared(raw, recipe, options, progress).to(device)
 
 
-def _describe(data: Dataset, arguments: argparse.Namespace, weighted: bool) -> None:
+def _describe(data: Dataset, graph: Graph, arguments: argparse.Namespace, weighted: bool) -> None:
     kinds = {"rows": "features, each row scaled to sum to 1", "standard": "standardised features"}
     kind = (kinds | {"identity": "identity features"}).get(data._recipe.scaling, "features")
-    joined = "" if data._recipe.rows is None else " between nearest rows"
+    joined = " between nearest rows" if data._recipe.links_rows else ""
     reading.say(
-        f"{data.graph.num_nodes} nodes, {data.graph.num_edges} edges{joined}, {data.x.shape[1]} "
+        f"{len(data.ids)} nodes, {graph.num_edges} edges{joined}, {data.x.shape[1]} "
         f"{kind}; {len(data.classes)} classes; {len(data.train)} training, {len(data.val)} "
         f"validation and {len(data.test)} test nodes"
     )
-    if arguments.symmetrize is None and not is_undirected(data.graph):
+    if arguments.symmetrize is None and not is_undirected(graph):
         reading.say("the edges are directed; if they should not be, add --symmetrize")
-    weights = "; class weights are on, so probabilities overstate the rare classes" * weighted
+    weights = "; class weights are on" * weighted
     reading.say(f"model {arguments.model}{weights}")
 
 

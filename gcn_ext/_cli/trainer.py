@@ -10,10 +10,14 @@ from .._io.records import NodeData
 from .._memory import require_memory
 from .._nn.gcn import GCN
 from ..training import Dataset, History, TrainedModel, fit, fit_unsupervised
-from ..training._features import Recipe
-from ..training._loop import Progress
+from ..training._calibration import UNEVEN_RATIO
+from ..training._features import Recipe, as_tensor, one_hot_ids
+from ..training._loop import Progress, evaluating
 from ..training._spectrum import lambda_max
+from ..training._structure import Structure
+from .choice import SHARES, Judge
 
+Run = tuple[TrainedModel, History]
 LAPLACIAN = 0.3
 _PAPER = {
     "model": "renormalized",
@@ -28,7 +32,6 @@ _UNSUPERVISED = _PAPER | {"hidden": 128, "weight_decay": 0.0}
 _MEASUREMENTS = _PAPER | {"model": "mean", "bias": True, "dropout": 0.0, "weight_decay": 0.01}
 _LIBRARY_BYTES = 2**28  # for the libraries that are loaded during training
 _MAX_HIDDEN = 1_000_000
-_UNEVEN_RATIO = 3  # the ratio of two classes' sizes from which they get weights
 _SMALLEST_CLASS = 5  # a smaller class, perhaps a typing slip, is weighted as one of this size
 
 
@@ -64,15 +67,18 @@ def class_weights(choice: str, data: Dataset) -> Tensor | None:
     if choice == "none" or not len(data.train):
         return None
     counts = counts.clamp(min=1 if choice == "balanced" else _SMALLEST_CLASS)
-    if choice == "auto" and counts.max() < _UNEVEN_RATIO * counts.min():
+    if choice == "auto" and counts.max() < UNEVEN_RATIO * counts.min():
         return None
     return len(data.train) / (len(counts) * counts)
 
 
 class Trainer:
-    def __init__(self, arguments: argparse.Namespace, data: Dataset) -> None:
+    """Trains on `data`. `judged` holds the same validation nodes as a saved model will see them."""
+
+    def __init__(self, arguments: argparse.Namespace, data: Dataset, judged: Dataset) -> None:
         self.arguments, self.data = arguments, data
         self.weights = class_weights(arguments.class_weights, data)
+        self.judge = Judge(judged, self.weights)
         self.shape = {"num_layers": arguments.layers, "dropout": arguments.dropout}
         self.shape |= {"bias": arguments.bias, "propagation": arguments.model}
         names = "epochs", "lr", "weight_decay", "batch_size", "fanout"
@@ -85,25 +91,83 @@ class Trainer:
             self.options["laplacian"] = LAPLACIAN if weight is None else weight
         elif arguments.model == "lookup":
             self.shape = {"num_layers": 1, "dropout": 0.0, "propagation": "none"}
+        self.uses_edges = True
+        self.structure_share = 0.0
 
-    def train(self, progress: Progress) -> tuple[TrainedModel, History]:
+    def train(self, progress: Progress) -> Run:
         data, hidden = self.data, self.arguments.hidden
-        if not self.arguments.unsupervised:
-            return self._supervised(self.shape, self.options, progress)
-        network = GCN(data.x.shape[1], hidden, hidden, **self.shape).to(data.graph.device)
-        history = fit_unsupervised(network, data.x, data.graph, progress=progress, **self.options)
-        return TrainedModel(network, data, unsupervised=True, class_weights=self.weights), history
+        if self.arguments.unsupervised:
+            network = GCN(data.x.shape[1], hidden, hidden, **self.shape).to(data.graph.device)
+            history = fit_unsupervised(
+                network, data.x, data.graph, progress=progress, **self.options
+            )
+            model = TrainedModel(network, data, unsupervised=True, class_weights=self.weights)
+            return self._calibrated(model, history)
+        if not self.uses_edges:
+            model, history = self.without_graph(progress)
+        else:
+            network, history = self._fitted(data.x, self.shape, self.options, progress)
+            model = TrainedModel(network, data)
+        if self.structure_share:
+            model.structure = self._structure(progress)[0]
+        return self._calibrated(model, history)
 
-    def without_graph(self, progress: Progress) -> TrainedModel:
+    def without_graph(self, progress: Progress) -> Run:
         """The same layers and recipe, on each node's own features."""
         options = self.options | {"laplacian": 0.0, "fanout": None}
-        return self._supervised(self.shape | {"propagation": "none"}, options, progress)[0]
+        shape = self.shape | {"propagation": "none"}
+        network, history = self._fitted(self.data.x, shape, options, progress)
+        return self._calibrated(TrainedModel(network, self.data), history)
 
-    def _supervised(
-        self, shape: dict[str, Any], options: dict[str, Any], progress: Progress
-    ) -> tuple[TrainedModel, History]:
-        data, patience = self.data, self.arguments.patience
-        network = GCN(data.x.shape[1], self.arguments.hidden, len(data.classes), **shape)
-        given = network.to(data.graph.device), data.x, data.graph, data.y, data.train, data.val
-        options = options | {"patience": patience, "class_weights": self.weights}
-        return TrainedModel(network, data), fit(*given, progress=progress, **options)
+    def choose(self, run: Run, alone: Run, progress: Progress) -> tuple[Run, list[str]]:
+        """The best of `run`, of the one without the graph, and of either with the structure.
+
+        Later runs follow the choice. The sentences say why it fell as it did.
+        """
+        judge, reasons = self.judge, []
+
+        def compare(change: str, new: Tensor, old: Tensor) -> bool:
+            if is_better := judge.prefers(new, old):
+                scores = f"{judge.score(new):.1%} against {judge.score(old):.1%}"
+                reasons.append(f"the model {change}, as the validation nodes give {scores}")
+            return is_better
+
+        if compare("leaves out the edges", judge.logits(alone[0]), judge.logits(run[0])):
+            self.uses_edges, run = False, alone
+        own, arguments = judge.logits(run[0]), self.arguments
+        is_whole = not (self.data._recipe.links_rows or arguments.inductive or arguments.batch_size)
+        if is_whole and judge.can_be_beaten(own):
+            structure, by_place = self._structure(progress)
+            share = max(SHARES, key=lambda share: judge.score(own.lerp(by_place, share)))
+            if compare("also learns each node's place in the graph", own.lerp(by_place, share), own):
+                self.structure_share = structure.share = share
+                model = TrainedModel(run[0].network, self.data)
+                model.structure = structure
+                run = self._calibrated(model, run[1])
+        return run, reasons
+
+    def _structure(self, progress: Progress) -> tuple[Structure, Tensor]:
+        """What a graph without features would get, and its logits for the validation nodes."""
+        data, ids = self.data, [str(name) for name in self.data.ids]
+        known = one_hot_ids(data.ids, ids)
+        x = as_tensor(known).to(data.graph.device)
+        shape = {"num_layers": self.arguments.layers, "dropout": _PAPER["dropout"]}
+        options = self.options | {"weight_decay": _PAPER["weight_decay"]}
+        network = self._fitted(x, shape, options, progress)[0]
+        structure = Structure(network, ids, self.structure_share, 0.0)
+        structure.likeness = structure.likeness_in(known, data.graph)
+        with evaluating(network):
+            return structure, network(x, data.graph)[data.val]
+
+    def _fitted(
+        self, x: Tensor, shape: dict[str, Any], options: dict[str, Any], progress: Progress
+    ) -> tuple[GCN, History]:
+        data, arguments = self.data, self.arguments
+        network = GCN(x.shape[1], arguments.hidden, len(data.classes), **shape)
+        given = network.to(data.graph.device), x, data.graph, data.y, data.train, data.val
+        options = options | {"stopping": arguments.stopping, "patience": arguments.patience}
+        return network, fit(*given, class_weights=self.weights, progress=progress, **options)
+
+    def _calibrated(self, model: TrainedModel, history: History) -> Run:
+        model.calibrate(self.judge.data, self.weights)
+        return model, history

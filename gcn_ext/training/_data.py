@@ -14,7 +14,9 @@ from .._graph.graph import Graph
 from .._io.datasets import load_nodes
 from .._io.records import NodeData
 from .._memory import require_memory
+from .._stored.tables import link_new_rows
 from . import _neighbours
+from ._centres import centres_of, with_neighbours
 from ._columns import ColumnReader
 from ._features import Recipe, as_tensor
 from ._loop import Progress, require_at_least
@@ -27,8 +29,8 @@ _BYTES_PER_ID = 250  # a node without features costs a name, a dict entry and a 
 class Dataset:
     """Made by `load_dataset` and `TrainedModel.read`.
 
-    Where a model joins new rows to those that it was trained on, the latter follow the nodes of
-    `ids` in `x`, `graph` and `y`.
+    Where a model reads a table without edges, the neighbours that it gives the rows follow the
+    nodes of `ids` in `x`, `graph` and `y`.
     """
 
     __module__ = "gcn_ext.training"
@@ -121,15 +123,17 @@ def prepared(
     if edges is None:
         if recipe.scaling == "identity":
             raise ValueError("the table has no features to find neighbours by; give an edge list")
-        if recipe.rows is None or recipe.edges is None:
+        if recipe.centres is not None:
+            features, edges = with_neighbours(features, recipe.centres)
+        elif recipe.rows is not None and recipe.edges is not None:
+            known, search = recipe.rows.numpy(), (recipe.neighbors, recipe.cells, progress)
+            edges = link_new_rows(features, known, recipe.edges, *search)
+            features = np.concatenate([features, known])
+        else:
             cells = _neighbours.cells_of(features)
             edges = _neighbours.link_rows(features, recipe.neighbors, cells, progress)
-            recipe = replace(recipe, rows=torch.from_numpy(features), edges=edges, cells=cells)
-        else:
-            known, search = recipe.rows.numpy(), (recipe.neighbors, recipe.cells, progress)
-            edges = _neighbours.link_new_rows(features, known, recipe.edges, *search)
-            features = np.concatenate([features, known])
-            y = torch.nn.functional.pad(y, (0, len(known)), value=-1)
+            recipe = replace(recipe, centres=centres_of(features, edges))
+        y = torch.nn.functional.pad(y, (0, len(features) - len(y)), value=-1)
     no_nodes = np.zeros(0, np.int64)
     train, val, test = (
         torch.tensor(part, dtype=torch.int64) for part in data.split or [no_nodes] * 3

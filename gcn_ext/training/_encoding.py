@@ -4,7 +4,7 @@ An encoding is a list with a dict of plain values for each column. Saved models 
 
     name, kind   "number", "date" or "category"
     fill, gaps   the median, which fills a gap; whether a further input marks the gaps
-    low, high    the range in training; for a date, in seconds since 1970
+    low, high    the range in training, without its extremes; for a date, in seconds since 1970
     unit         a skewed number x becomes asinh(x / unit); otherwise None
     origin       of a number: subtracted after that, and before rounding to float32
     cycles       of a date: the periods in seconds whose sine and cosine are inputs
@@ -33,6 +33,7 @@ MAX_CATEGORIES = 200
 _DAY = 86_400
 _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 _MOST_SKEW = 2
+_ROWS_PER_END = 20
 
 
 def fitted(frame: Any, log_if_skewed: bool, centred: bool) -> list[Column]:
@@ -53,13 +54,15 @@ def _fitted(cells: Any, log_if_skewed: bool, centred: bool) -> Column:
     numbers = _numbers(cells)
     gaps = np.isnan(numbers)
     seen = np.zeros(1) if gaps.all() else numbers[~gaps]
-    low, fill, high = np.quantile(seen, [0, 0.5, 1]).tolist()
+    # The largest value is one person's, and may tell who. So each end is a mean of several.
+    ordered, ends = np.sort(seen), int(np.clip(len(seen) // 10, 1, _ROWS_PER_END))
+    low, fill, high = map(float, (ordered[:ends].mean(), np.median(seen), ordered[-ends:].mean()))
     column = {"fill": fill, "gaps": bool(gaps.any()), "low": low, "high": high, "unit": None}
     if cells.dtype.kind == "M":
         cycles = [cycle for cycle in _CYCLES if high - low > cycle and np.ptp(seen % cycle)]
         reading = {key: cells.attrs[key].get(cells.name) for key in ("day_first", "era")}
         return {"kind": "date", **column, "cycles": cycles, **reading}
-    if log_if_skewed and abs(cells.skew()) > _MOST_SKEW and ((seen > low) & (seen < high)).any():
+    if log_if_skewed and abs(cells.skew()) > _MOST_SKEW and len(np.unique(seen)) > 2:
         column["unit"] = float(np.quantile(abs(seen[seen != 0]), 0.1))
     middle = float(np.arcsinh(fill / column["unit"])) if column["unit"] else fill
     return {"kind": "number", **column, "origin": middle if centred else 0.0}

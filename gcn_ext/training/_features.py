@@ -1,18 +1,20 @@
 """Turns a file's raw features into a model's inputs, in the same way for old data and new."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .._extras import require
 from .._io.records import NodeData
 from .._memory import require_memory
 from . import _encoding
+from ._centres import Centres, centres_of
 from ._neighbours import Cells
 
 SCALINGS = ("auto", "rows", "standard", "none")
@@ -34,7 +36,7 @@ class Recipe:
     symmetrize: bool
     columns: dict[str, Any] = field(default_factory=dict)  # the edge, id, label and split ones
     weighted: bool = False
-    # Of a table without edges: its scaled rows and their graph, which new rows are joined to.
+    # Only versions 1 and 2 hold these: the scaled rows of a table without edges, and their graph.
     rows: Tensor | None = None
     edges: Tensor | None = None
     # Version 2 of the file added the rest. With these defaults, a version 1 model acts as it did.
@@ -43,6 +45,18 @@ class Recipe:
     measurements: bool = False  # False if the features are counts of words
     # Version 3 added these, in the same way.
     rounds_first: bool = True  # whether an archive's numbers become float32 before scaling
+    centres: Centres | None = None  # of a table without edges
+
+    @property
+    def links_rows(self) -> bool:
+        """Whether it was made for a table without edges."""
+        return self.centres is not None or self.rows is not None
+
+    def without_rows(self) -> "Recipe":
+        if self.rows is None or self.edges is None:
+            return self
+        centres = centres_of(self.rows.numpy(), self.edges)
+        return replace(self, rows=None, edges=None, cells=None, centres=centres)
 
     @staticmethod
     def fitted(data: NodeData, scaling: str, neighbors: int, symmetrize: bool) -> "Recipe":
@@ -82,7 +96,7 @@ class Recipe:
         """A float32 array or SciPy CSR matrix."""
         x = data.features
         if self.scaling == "identity":
-            return self._identity(data)
+            return one_hot_ids(data.ids, self.names or [])
         width = len(self.encoding) if self.encoding else self.width
         if x is None or x.shape[1] != width:
             found = "no" if x is None else x.shape[1]
@@ -109,13 +123,14 @@ class Recipe:
             x = sp.diags(1 / np.where(sums > 0, sums, 1)) @ x
         return x.astype(np.float32, copy=False)
 
-    def _identity(self, data: NodeData) -> Any:
-        """A one-hot row for each node that the model knows, and an empty row for any other."""
-        known = {name: column for column, name in enumerate(self.names or ())}
-        column = np.array([known.get(str(name), -1) for name in data.ids])
-        row = (column >= 0).nonzero()[0]
-        ones = np.ones(len(row), np.float32)
-        return sp.csr_matrix((ones, (row, column[row])), shape=(len(column), self.width))
+
+def one_hot_ids(ids: NDArray[Any], known: list[str]) -> Any:
+    """A one-hot row for each id that is `known`, and an empty row for any other."""
+    places = {name: column for column, name in enumerate(known)}
+    column = np.array([places.get(str(name), -1) for name in ids])
+    row = (column >= 0).nonzero()[0]
+    ones = np.ones(len(row), np.float32)
+    return sp.csr_matrix((ones, (row, column[row])), shape=(len(ids), len(known)))
 
 
 def _counts_words(x: Any) -> bool:

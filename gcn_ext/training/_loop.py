@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .._graph.graph import Graph
 from ._sampling import NeighborSampler, square_csr
+from ._stopping import Stopping, Validation
 
 Progress = Callable[[int, int], None]
 Fanout = int | Sequence[int | None] | None
@@ -69,21 +70,20 @@ def _fanouts(model: nn.Module, fanout: Fanout) -> Sequence[int | None]:
 def optimise(
     model: nn.Module,
     losses: Callable[[], Iterable[Tensor]],
-    validate: Callable[[], tuple[float, float]] | None,
+    validate: Callable[[], Validation] | None,
+    stopping: Stopping,
     *,
-    epochs: int,
     lr: float,
     weight_decay: float,
-    patience: int,
     progress: Progress | None,
 ) -> History:
     """Takes a step of Adam on each of an epoch's `losses`. Leaves the model in eval mode."""
-    require_at_least(0, epochs=epochs, lr=lr, weight_decay=weight_decay, patience=patience)
+    require_at_least(0, epochs=stopping.epochs, lr=lr, weight_decay=weight_decay)
     first = _first_layer(model)
     rest = [p for p in model.parameters() if not any(p is q for q in first)]
     groups: Any = [{"params": first, "weight_decay": weight_decay}, {"params": rest}]
     optimiser, history = torch.optim.Adam(groups, lr=lr, fused=True), History()
-    for epoch in range(epochs):
+    for epoch in range(stopping.epochs):
         model.train()
         values = []
         for loss in losses():
@@ -98,17 +98,18 @@ def optimise(
             optimiser.step()
         history.loss.append(sum(values) / len(values))
         if progress:
-            progress(epoch + 1, epochs)
+            progress(epoch + 1, stopping.epochs)
         if validate:
             with evaluating(model):
-                val_loss, val_accuracy = validate()
-                # As in the paper's code, the loss that is watched includes the weight decay.
-                val_loss += weight_decay / 2 * sum(float(p.square().sum()) for p in first)
-            window = history.val_loss[-patience:]
-            history.val_loss.append(val_loss)
-            history.val_accuracy.append(val_accuracy)
-            if 0 < patience < epoch and val_loss > sum(window) / patience:
+                found = validate()
+                if stopping.watches_weight_decay:
+                    penalty = weight_decay / 2 * sum(float(p.square().sum()) for p in first)
+                    found = found._replace(loss=found.loss + penalty)
+            history.val_loss.append(found.loss)
+            history.val_accuracy.append(found.accuracy)
+            if stopping.is_done(model, found):
                 break
+    stopping.finish(model)
     optimiser.zero_grad()
     model.eval()
     return history

@@ -19,10 +19,10 @@ class Scores(NamedTuple):
     recalls: list[float]
 
 
-def scores(truth: NDArray[Any], probabilities: NDArray[Any]) -> Scores:
+def scores(truth: NDArray[Any], predicted: NDArray[Any], probabilities: NDArray[Any]) -> Scores:
     """A `truth` of -1 is a class that the model lacks. The rarer of two classes is the positive."""
     metrics = require("sklearn.metrics", "the test metrics")
-    predicted, classes = probabilities.argmax(1), np.arange(probabilities.shape[1])
+    classes = np.arange(probabilities.shape[1])
     recalls = metrics.recall_score(
         truth, predicted, labels=classes, average=None, zero_division=np.nan
     )

@@ -5,8 +5,9 @@ import pickle
 import warnings
 import zipfile
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +16,12 @@ from .._extras import require
 from .._io.records import NodeData
 from .._nn.gcn import GCN
 from .._output import replacing
+from ._calibration import Calibration, calibrated
 from ._data import EDGE_COLUMNS, Dataset, prepared, read
 from ._encoding import warn_of_unseen_cells
 from ._features import Recipe
 from ._loop import Progress, evaluating
+from ._structure import Structure
 
 _FORMAT, _VERSION = "gcn-ext model", 3
 _NETWORK = (
@@ -37,10 +40,13 @@ class TrainedModel(nn.Module):
     """Classifies and embeds the nodes of any data with the features that `network` was trained on.
 
     With `unsupervised`, the network's outputs are embeddings. A logistic regression on those of
-    `data.train` then classifies, if there are any, with the `class_weights` of `fit`.
+    `data.train` then classifies, if there are any. Pass the `class_weights` that a supervised
+    network was trained with, or that this regression is to use: the model then calibrates itself.
     """
 
     __module__ = "gcn_ext.training"
+    # Of the logits of the network alone, and of those that the structure has a part in.
+    _calibrations: tuple[Calibration, ...] = ()
 
     def __init__(
         self,
@@ -61,6 +67,8 @@ class TrainedModel(nn.Module):
         self._set_parts(network, data._recipe, data.classes, unsupervised)
         if unsupervised:
             self._fit_probe(data, class_weights)
+        if class_weights is not None:
+            self.calibrate(data, class_weights)
 
     def _set_parts(
         self, network: GCN, recipe: Recipe, classes: list[str], unsupervised: bool
@@ -112,7 +120,7 @@ class TrainedModel(nn.Module):
             warn_of_unseen_cells(raw.features, recipe.encoding)
         if raw.edge_index is None and not self.network.hops:
             raw = replace(raw, edge_index=torch.empty((2, 0), dtype=torch.int64))
-        elif raw.edge_index is None and recipe.rows is None:
+        elif raw.edge_index is None and not recipe.links_rows:
             raise ValueError("the model was trained with edges; give an edge list beside the table")
         elif self.network.hops and recipe.weighted != (raw.edge_weight is not None):
             had, has = ("with", "none") if recipe.weighted else ("without", "some")
@@ -130,33 +138,82 @@ class TrainedModel(nn.Module):
                 warnings.warn(f"{cause}; their neighbours alone decide them", stacklevel=3)
         return data.to(next(self.parameters()).device)
 
+    @property
+    def _structure(self) -> Structure | None:
+        return cast("Structure | None", self._modules.get("structure"))
+
     def embed(self, data: Dataset) -> Tensor:
         """[nodes, width]"""
         with evaluating(self):
             encoder = self.network if self._unsupervised else self.network.embed
-            return encoder(data.x, data.graph)[: len(data.ids)]
+            z = encoder(data.x, data.graph)[: len(data.ids)]
+            if (structure := self._structure) is None:
+                return z
+            ids = structure.inputs(data.ids, data.graph)
+            return torch.cat([z, structure.network.embed(ids, data.graph)], 1)
 
     def predict(self, data: Dataset) -> Tensor:
         """[nodes, classes] probabilities, in the order of `classes`."""
+        return self._answer(data)[1]
+
+    def classify(self, data: Dataset) -> Tensor:
+        """Each node's place in `classes`. A rare class is named before it is the most probable."""
+        return self._answer(data)[0]
+
+    def calibrate(self, data: Dataset, class_weights: Tensor | None = None) -> None:
+        """Makes the probabilities match the rates among `data.val`. It changes no node's class.
+
+        `class_weights` are those of training.
+        """
+        if not self.classes:
+            return
+        places = [data.classes.index(name) for name in self.classes]
+        labels = data.y.new_full((len(data.classes),), -1)
+        labels[places] = torch.arange(len(places), device=labels.device)
+        nodes = data.val[labels[data.y[data.val]] >= 0]
+        weights = None if class_weights is None else torch.as_tensor(class_weights)[places]
+        self._calibrations = tuple(
+            calibrated(logits[nodes], labels[data.y[nodes]], weights)
+            for logits in self._logits(data)[0]
+        )
+
+    def _answer(self, data: Dataset) -> tuple[Tensor, Tensor]:
+        """The classes and the probabilities."""
+        versions, version = self._logits(data)
+        nodes = torch.arange(len(version), device=version.device)
+        rules: Any = self._calibrations or [partial(torch.softmax, dim=1)] * len(versions)
+        chances = torch.stack([rule(z) for rule, z in zip(rules, versions, strict=True)])
+        return torch.stack(versions).argmax(2)[version, nodes], chances[version, nodes]
+
+    def _logits(self, data: Dataset) -> tuple[list[Tensor], Tensor]:
+        """Those of the network and, with a structure, of both; and which count for each node."""
         if not self.classes:
             raise ValueError(
                 "the model was trained without two labelled classes; it can only embed"
             )
         with evaluating(self):
             outputs = self.network(data.x, data.graph)[: len(data.ids)]
-            return (outputs if self.probe is None else self.probe(outputs)).softmax(1)
+            own = outputs if self.probe is None else self.probe(outputs)
+            if (structure := self._structure) is None:
+                return [own], own.new_zeros(len(own), dtype=torch.int64)
+            by_place = structure.network(structure.inputs(data.ids, data.graph), data.graph)
+            # That network has no bias, so it gives zeros to a node with no known node in reach.
+            return [own, own.lerp(by_place, structure.share)], by_place.any(1).long()
 
     def save(self, path: str | Path) -> None:
         """Only tensors and plain values, so `torch.load(path, weights_only=True)` opens it."""
-        network = self.network
+        structure = self._structure
         content = {
             "format": _FORMAT,
             "version": _VERSION,
-            "network": {
-                "bias": network.has_bias,
-                **{key: getattr(network, key) for key in _NETWORK},
+            "network": _shape(self.network),
+            "structure": structure
+            and {
+                "network": _shape(structure.network),
+                **{key: getattr(structure, key) for key in ("ids", "share", "likeness")},
             },
-            "inputs": asdict(self._recipe),
+            "calibrations": [calibration._asdict() for calibration in self._calibrations],
+            "inputs": asdict(self._recipe.without_rows()),
             "classes": self.classes,
             "unsupervised": self._unsupervised,
             "state_dict": {key: value.cpu() for key, value in self.state_dict().items()},
@@ -173,6 +230,10 @@ class TrainedModel(nn.Module):
         except (ValueError, TypeError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"cannot read {path} as a saved model: {cause}") from None
+
+
+def _shape(network: GCN) -> dict[str, Any]:
+    return {"bias": network.has_bias, **{key: getattr(network, key) for key in _NETWORK}}
 
 
 def _content(path: str | Path) -> dict[str, Any]:
@@ -201,5 +262,8 @@ def _rebuilt(content: dict[str, Any]) -> TrainedModel:
         )
         if content["unsupervised"] and model.classes:
             model.probe = nn.Linear(network.out_channels, len(model.classes))
+        if saved := content.get("structure"):
+            model.structure = Structure(**saved | {"network": GCN(**saved["network"])})
+    model._calibrations = tuple(Calibration(**saved) for saved in content.get("calibrations", ()))
     model.load_state_dict(content["state_dict"], assign=True)
     return model.eval()

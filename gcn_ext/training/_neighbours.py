@@ -26,15 +26,15 @@ Cells = tuple[Tensor, Tensor]  # the axes as columns, and the centres along them
 
 def cells_of(rows: Any) -> Cells | None:
     """Clusters the rows. It gives None for a table that is small enough to compare all pairs."""
-    _check(len(rows))
+    check_size(len(rows))
     if len(rows) <= EXACT_UP_TO:
         return None
     axes = np.eye(min(rows.shape[1], _AXES), dtype=np.float32)
     if rows.shape[1] > _AXES:
-        pca = _library("decomposition").PCA(_AXES, svd_solver="randomized", random_state=0)
+        pca = library("decomposition").PCA(_AXES, svd_solver="randomized", random_state=0)
         axes = pca.fit(rows[:: len(rows) // 5000]).components_.T.copy()
     options = {"init": "random", "n_init": 1, "max_iter": 3, "compute_labels": False}
-    means = _library("cluster").MiniBatchKMeans(len(rows) // _CELL_ROWS, random_state=0, **options)
+    means = library("cluster").MiniBatchKMeans(len(rows) // _CELL_ROWS, random_state=0, **options)
     centres = np.unique(means.fit(rows @ axes).cluster_centers_, axis=0)
     return torch.from_numpy(axes), torch.from_numpy(centres)
 
@@ -43,7 +43,7 @@ def link_rows(rows: Any, count: int, cells: Cells | None, progress: Progress | N
     """Joins each row to its `count` nearest, in both directions."""
     links = sp.csr_matrix((len(rows), len(rows)))
     if count := min(count, len(rows) - 1):
-        nearest = _nearest(rows, rows, count + 1, cells, progress)
+        nearest = nearest_rows(rows, rows, count + 1, cells, progress)
         others = nearest != np.arange(len(rows))[:, None]
         others[others.all(1), 0] = False  # equal rows can crowd out the row itself
         pairs = others.nonzero()[0], nearest[others]
@@ -51,37 +51,12 @@ def link_rows(rows: Any, count: int, cells: Cells | None, progress: Progress | N
     return torch.from_numpy(np.stack((links + links.T).nonzero()))
 
 
-def link_new_rows(
-    new: Any,
-    rows: Any,
-    edges: Tensor,
-    count: int,
-    cells: Cells | None,
-    progress: Progress | None,
-) -> Tensor:
-    """The edges of `new` followed by `rows`, which have `edges` among themselves.
-
-    A new row gets only in-edges, so its result does not depend on the other new ones. One that
-    equals a known row gets the same sources as that row.
-    """
-    _check(len(new))
-    nearest = _nearest(new, rows, min(count, len(rows)), cells, progress)
-    is_known = (rows[nearest[:, 0]] == new).all(1)
-    twins, others = is_known.nonzero()[0], (~is_known).nonzero()[0]
-    ones = np.ones(edges.shape[1])
-    sources_of = sp.csr_matrix((ones, edges.flip(0).numpy()), shape=(len(rows),) * 2)
-    place, source = sources_of[nearest[twins, 0]].nonzero()
-    source = np.concatenate([source, nearest[others].ravel()]) + len(new)
-    target = np.concatenate([twins[place], others.repeat(nearest.shape[1])])
-    return torch.cat([torch.from_numpy(np.stack([source, target])), edges + len(new)], 1)
-
-
-def _nearest(
+def nearest_rows(
     queries: Any, rows: Any, count: int, cells: Cells | None, progress: Progress | None
 ) -> Any:
     """[queries, count] places in `rows`, the nearest first."""
     require_memory(100 * len(queries) * count, f"{count} neighbours", "lower --neighbors")
-    search = _library("neighbors").NearestNeighbors
+    search = library("neighbors").NearestNeighbors
     nearest, done = np.empty((len(queries), count), np.int64), 0
     groups: Any = [(np.arange(len(queries)), np.arange(len(rows)))]
     if cells is not None:
@@ -101,7 +76,7 @@ def _nearest(
 
 def _by_cell(queries: Any, rows: Any, count: int, centres: Any) -> Iterator[tuple[Any, Any]]:
     """Groups of queries, each with the rows to compare them with."""
-    index = _library("neighbors").NearestNeighbors(algorithm="brute").fit(centres)
+    index = library("neighbors").NearestNeighbors(algorithm="brute").fit(centres)
     near = index.kneighbors(rows, min(_CELLS_PER_ROW, len(centres)), return_distance=False)
     home = index.kneighbors(queries, 1, return_distance=False)
     for cell in np.unique(home[:, 0]):
@@ -111,11 +86,11 @@ def _by_cell(queries: Any, rows: Any, count: int, centres: Any) -> Iterator[tupl
         yield group, candidates if len(candidates) >= count else np.arange(len(rows))
 
 
-def _library(module: str) -> Any:
+def library(module: str) -> Any:
     return require(f"sklearn.{module}", "a nearest-neighbour graph")
 
 
-def _check(rows: int) -> None:
+def check_size(rows: int) -> None:
     if rows > MAX_ROWS:
         raise ValueError(
             f"the table has {rows} rows, but the nearest-neighbour search takes at most "

@@ -10,6 +10,7 @@ from .._graph.graph import Graph
 from .._ops.functional import spmm
 from ._loop import Fanout, History, NodeOutputs, Progress, evaluating, optimise, require_at_least
 from ._sampling import node_ids
+from ._stopping import PAPER_EPOCHS, Validation, stopping_rule
 
 
 def fit(
@@ -20,22 +21,28 @@ def fit(
     train: Tensor,
     val: Tensor | None = None,
     *,
-    epochs: int = 200,
+    epochs: int | None = None,
     lr: float = 0.01,
     weight_decay: float = 5e-4,
-    patience: int = 10,
+    stopping: str = "best",
+    patience: int | None = None,
     class_weights: Tensor | None = None,
     laplacian: float = 0.0,
     batch_size: int | None = None,
     fanout: Fanout = 10,
     progress: Progress | None = None,
 ) -> History:
-    """Trains `model(x, graph)` by cross-entropy. The defaults are the paper's recipe.
+    """Trains `model(x, graph)` by cross-entropy, with the paper's optimiser.
 
     Args:
         train, val: node ids or masks.
+        epochs: at most. The default is 1000, or 200 with the paper's stopping or without `val`.
         weight_decay: on the first layer's weights alone.
-        patience: stops when the validation loss exceeds the mean of this many before; 0 never does.
+        stopping: "best" keeps the weights that do best on `val`, and stops after `patience` epochs
+            without a gain. "paper" keeps the last, and stops when the validation loss exceeds the
+            mean of the `patience` before.
+        patience: 0 never stops early. The default is 10 for "paper". For "best" it is as many
+            epochs as take 100 steps, and at least 10.
         class_weights: how much a node of each class counts in the training and validation losses.
         laplacian: the weight of trace(Fᵀ (D - A) F) per edge, for class probabilities F.
         batch_size: trains on sampled batches of this many nodes, and not on the whole graph.
@@ -43,7 +50,7 @@ def fit(
         progress: called with (epochs done, epochs).
     """
     outputs = NodeOutputs(model, x, graph, batch_size, fanout)
-    require_at_least(0, laplacian=laplacian)
+    require_at_least(0, laplacian=laplacian, patience=patience or 0)
     if laplacian and batch_size is not None:
         raise ValueError("the Laplacian regulariser needs the whole graph; give no batch_size")
     train = _labelled("train", train, y, graph)
@@ -63,18 +70,25 @@ def fit(
             for nodes in outputs.batches(train, shuffle=True):
                 yield loss(outputs(nodes), nodes)
 
-    def validate() -> tuple[float, float]:
+    def validate() -> Validation:
         logits = torch.cat([outputs(nodes) for nodes in outputs.batches(val, shuffle=False)])
-        return float(loss(logits, val)), accuracy_of_logits(logits, y[val])
+        return Validation(
+            float(loss(logits, val)),
+            accuracy_of_logits(logits, y[val]),
+            accuracy_of_logits(logits, y[val], weights),
+        )
 
+    steps = len(outputs.batches(train, shuffle=False))
+    rule = stopping_rule(stopping, epochs, patience, steps)
+    if epochs is None and not len(val):
+        rule.epochs = PAPER_EPOCHS
     return optimise(
         model,
         losses,
         validate if len(val) else None,
-        epochs=epochs,
+        rule,
         lr=lr,
         weight_decay=weight_decay,
-        patience=patience,
         progress=progress,
     )
 
@@ -86,8 +100,12 @@ def accuracy(model: nn.Module, x: Tensor, graph: Graph, y: Tensor, nodes: Tensor
         return accuracy_of_logits(outputs(nodes), y[nodes])
 
 
-def accuracy_of_logits(logits: Tensor, y: Tensor) -> float:
-    return float((logits.argmax(1) == y).double().mean())
+def accuracy_of_logits(logits: Tensor, y: Tensor, class_weights: Tensor | None = None) -> float:
+    hits = (logits.argmax(1) == y).double()
+    if class_weights is None:
+        return float(hits.mean())
+    weights = class_weights[y.long()].double()
+    return float(hits @ weights / weights.sum())
 
 
 def roughness(graph: Graph, f: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn.functional import logsigmoid
 from .._graph.graph import Graph
 from .._ops.functional import sddmm
 from ._loop import Fanout, History, NodeOutputs, Progress, optimise, require_at_least
+from ._stopping import stopping_rule
 from ._walks import Walker
 
 
@@ -17,7 +18,7 @@ def fit_unsupervised(
     x: Tensor,
     graph: Graph,
     *,
-    epochs: int = 200,
+    epochs: int | None = None,
     lr: float = 0.01,
     weight_decay: float = 0.0,
     walk_length: int = 5,
@@ -29,7 +30,8 @@ def fit_unsupervised(
     """Trains the embeddings `encoder(x, graph)` by a logistic loss on their dot products.
 
     An epoch starts one walk at every node. The start is paired with each node on its walk, and
-    with `negatives` random nodes for each of those. The other arguments are as in `fit`.
+    with `negatives` random nodes for each of those. It runs 200 epochs by default, and the other
+    arguments are as in `fit`.
     """
     outputs, walk = NodeOutputs(encoder, x, graph, batch_size, fanout), Walker(graph)
     require_at_least(1, walk_length=walk_length, negatives=negatives)
@@ -58,9 +60,8 @@ def fit_unsupervised(
         encoder,
         losses,
         None,
-        epochs=epochs,
+        stopping_rule("paper", epochs, 0, 1),
         lr=lr,
         weight_decay=weight_decay,
-        patience=0,
         progress=progress,
     )

@@ -44,13 +44,13 @@ def test_it_is_the_papers_recipe_on_dense_matrices(club, real_device):
         close(ours, theirs, torch.float32)
 
 
-def test_it_stops_when_the_validation_loss_passes_the_mean_of_ten(club):
+def test_the_papers_rule_stops_when_the_validation_loss_passes_the_mean_of_ten(club):
     y, model = club.y.clone(), GCN(34, 16, 2, dropout=0)
     y[club.val[:2]] = 1 - y[club.val[:2]]
     given = club.x, club.graph, y, club.train, club.val
-    losses = fit(copy.deepcopy(model), *given, patience=0).val_loss
+    losses = fit(copy.deepcopy(model), *given, stopping="paper", patience=0).val_loss
     stop = next(i for i in range(11, 200) if losses[i] > statistics.mean(losses[i - 10 : i]))
-    assert fit(model, *given).val_loss == losses[: stop + 1]
+    assert fit(model, *given, stopping="paper").val_loss == losses[: stop + 1]
 
 
 @pytest.mark.parametrize("batch_size", [None, 16])

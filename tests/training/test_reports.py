@@ -64,7 +64,7 @@ def test_frauds_are_found_from_their_own_columns_among_random_edges(command):
         assert part in command.said
     written = pd.read_csv("p.csv")
     np.testing.assert_allclose(written.probability_0 + written.probability_1, 1, atol=1e-5)
-    assert written.probability_1[fraud].mean() > written.probability_1[~fraud].mean() + 0.4
+    assert written.probability_1[fraud].mean() > 5 * written.probability_1[~fraud].mean()
 
 
 def test_the_baseline_shows_what_the_graph_adds(command):
@@ -112,7 +112,8 @@ def test_bench_says_how_it_read_a_file(command, tmp_path):
 
 def test_scores_against_a_count_by_hand():
     second = np.array([0.9, 0.4, 0.6, 0.1, 0.2])
-    found = scores(np.array([1, 1, 0, 0, 0]), np.stack([1 - second, second], 1))
+    predicted = (second > 0.5).astype(int)
+    found = scores(np.array([1, 1, 0, 0, 0]), predicted, np.stack([1 - second, second], 1))
     assert found[:4] == pytest.approx((3 / 5, (1 / 2 + 2 / 3) / 2, 5 / 6, (1 + 2 / 3) / 2))
     assert found.recalls == pytest.approx([2 / 3, 1 / 2])
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcn_ext import GCN
+from gcn_ext._stored.tables import link_new_rows
 from gcn_ext.training import TrainedModel, _data, _neighbours, load_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -160,7 +161,7 @@ def test_the_search_in_cells_finds_most_of_the_nearest_rows(monkeypatch, width):
     found = _neighbours.link_rows(rows, 5, cells, None)
     assert len(cells[1]) > 2 * _neighbours._CELLS_PER_ROW
     assert torch.isin(exact[0] * 5000 + exact[1], found[0] * 5000 + found[1]).double().mean() > 0.95
-    joined = _neighbours.link_new_rows(rows[7:8], rows, found, 5, cells, None)
+    joined = link_new_rows(rows[7:8], rows, found, 5, cells, None)
     assert sorted(joined[0, joined[1] == 0] - 1) == sorted(found[0, found[1] == 7])
 
 
