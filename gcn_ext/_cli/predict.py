@@ -29,10 +29,14 @@ def run(arguments: argparse.Namespace) -> None:
     with progress_bar() as report:
         data = model._prepare(raw, lambda done, total: report(done, total, reading.SEARCHING))
     joined = len(data.y) > len(data.ids)
-    edges = "joined to what the model knows of its table" if joined else f"{data.graph.num_edges} edges"
+    edges = (
+        "joined to what the model knows of its table" if joined else f"{data.graph.num_edges} edges"
+    )
     reading.say(f"{len(data.ids)} nodes, {edges}; {len(model.classes)} classes")
     if model._structure and not model._logits(data)[1].any():
-        reading.say("this is another graph than in training, so the features decide without the ids")
+        reading.say(
+            "this is another graph than in training, so the features decide without the ids"
+        )
     _say_metrics(model, data)
     with all_or_none():
         files.write_files(arguments, model, data)

@@ -109,9 +109,13 @@ def run(arguments: argparse.Namespace) -> None:
         seen, whole = _prepare(arguments, raw, device, stage(reading.SEARCHING))
         is_table = seen._recipe.links_rows
         trainer = Trainer(arguments, seen, whole if is_table else seen)
-        _describe(whole, (seen if is_table else whole).graph, arguments, trainer.weights is not None)
+        _describe(
+            whole, (seen if is_table else whole).graph, arguments, trainer.weights is not None
+        )
         _check_labels(seen, arguments)
-        first, alone = _first_run(trainer, is_open and len(seen.val) > 0, len(whole.test) > 0, stage)
+        first, alone = _first_run(
+            trainer, is_open and len(seen.val) > 0, len(whole.test) > 0, stage
+        )
         scores, table = [], None
         if first[0].classes and len(whole.test):
             scores.append(results.measure(first[0], whole, whole.test, first[0].classes))

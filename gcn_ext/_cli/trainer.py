@@ -139,7 +139,9 @@ class Trainer:
         if is_whole and judge.can_be_beaten(own):
             structure, by_place = self._structure(progress)
             share = max(SHARES, key=lambda share: judge.score(own.lerp(by_place, share)))
-            if compare("also learns each node's place in the graph", own.lerp(by_place, share), own):
+            if compare(
+                "also learns each node's place in the graph", own.lerp(by_place, share), own
+            ):
                 self.structure_share = structure.share = share
                 model = TrainedModel(run[0].network, self.data)
                 model.structure = structure

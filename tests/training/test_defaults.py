@@ -1,7 +1,6 @@
 """Without any flag, train learns what there is to learn, and states and keeps only what it may."""
 
 import copy
-import os
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +70,9 @@ def test_a_rare_class_is_found_and_stated_at_its_rate(command, offset):
     assert chance[flagged].sum() > 0.75 * chance.sum()
     for rows in (flagged, slice(None)):
         assert written.probability_1[rows].mean() == pytest.approx(chance[rows].mean(), rel=0.25)
-    np.testing.assert_allclose(written.probability[flagged], written.probability_1[flagged], 0, 1e-4)
+    np.testing.assert_allclose(
+        written.probability[flagged], written.probability_1[flagged], 0, 1e-4
+    )
 
 
 @given(st.floats(0.3, 4), st.floats(1, 50))
@@ -88,7 +89,9 @@ def test_a_saved_model_holds_no_row(command):
     assert "m.pt holds no row" in command.said
     assert not holds_a_row("m.pt", load_dataset("t.csv").x)
     table, encoding = pd.read_csv("t.csv"), torch.load("m.pt")["inputs"]["encoding"]
-    assert all(table[c["name"]].min() < c["low"] < c["high"] < table[c["name"]].max() for c in encoding)
+    assert all(
+        table[c["name"]].min() < c["low"] < c["high"] < table[c["name"]].max() for c in encoding
+    )
 
 
 @given(st.integers(1, 300), st.integers(0, 5))
@@ -154,8 +157,6 @@ def test_the_best_weights_are_kept():
 
 
 @pytest.mark.parametrize(("name", "least"), [("pubmed", 63), ("amazon_computers", 78)])
-def test_training_goes_on_until_it_has_learned(command, name, least):
-    path = Path(os.environ.get("GCN_EXT_DATA", "missing")) / "graphs" / f"{name}.npz"
-    if not path.exists():
-        pytest.skip("GCN_EXT_DATA does not hold this graph")
+def test_training_goes_on_until_it_has_learned(command, data, name, least):
+    path = data / "graphs" / f"{name}.npz"
     assert percent(command(f"train {path} --model renormalized")) > least
