@@ -18,8 +18,8 @@ FEWEST_ROWS, _MOST_CENTRES = 20, 1000
 _ROWS_PER_CENTRE, _CENTRES_PER_ROW = 2 * FEWEST_ROWS, 3
 
 
-# The means as [centres, inputs]; for each input, how far the neighbours lay from the centres towards
-# the row; and how many neighbours a row typically had. Saved models hold this.
+# The means as [centres, inputs]; for each input, how far the neighbours lay from the centres
+# towards the row; and how many neighbours a row typically had. Saved models hold this.
 Centres = tuple[Tensor, Tensor, int]
 
 

@@ -33,7 +33,7 @@ def write_table(path, rows, seed, offset=0.0):
 
 
 def write_groups(seed, signal, inside, nodes=1200):
-    """Four classes. `signal` is in one column, and `inside` is the share of edges within a class."""
+    """Four classes. `signal` is in one column. `inside` is the share of edges within a class."""
     random = np.random.default_rng(seed)
     label = random.integers(4, size=nodes)
     column = signal * label + random.normal(size=nodes)
