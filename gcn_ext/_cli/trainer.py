@@ -129,7 +129,7 @@ class Trainer:
         def compare(change: str, new: Tensor, old: Tensor) -> bool:
             if is_better := judge.prefers(new, old):
                 scores = f"{judge.score(new):.1%} against {judge.score(old):.1%}"
-                reasons.append(f"the model {change}, as the validation nodes give {scores}")
+                reasons.append(f"the model {change}, which validates better ({scores})")
             return is_better
 
         if compare("leaves out the edges", judge.logits(alone[0]), judge.logits(run[0])):

@@ -12,12 +12,19 @@ PAPER_EPOCHS, _PAPER_WINDOW = 200, 10
 _MOST_EPOCHS, _PATIENT_STEPS = 1000, 100
 # Smaller gains are noise, and would keep a finished run going.
 _LOSS_GAIN, _ACCURACY_GAIN = 0.01, 0.001
+_LOSS_SAY = 5
 
 
 class Validation(NamedTuple):
     loss: float
     accuracy: float
     weighted_accuracy: float  # each node counts as much as in the loss
+    nodes: float  # as many nodes of equal weight would be as telling
+
+    @property
+    def merit(self) -> float:
+        """The accuracy of a few nodes is partly luck, so the fewer, the more the loss counts."""
+        return self.weighted_accuracy - _LOSS_SAY * self.loss / math.sqrt(self.nodes)
 
 
 class Stopping(Protocol):
@@ -64,7 +71,7 @@ class _LossRises:
 
 @dataclass
 class _KeepsBest:
-    """Keeps the most accurate weights, and waits while either the loss or the accuracy improves.
+    """Keeps the weights of most merit, and waits while either the loss or the accuracy improves.
 
     Neither is enough alone: accuracy can stand still while a model starts to learn, and the loss
     can rise while it only becomes too sure of itself.
@@ -76,12 +83,12 @@ class _KeepsBest:
     waited: int = 0
     loss_to_beat: float = math.inf
     accuracy_to_beat: float = -math.inf
-    best_rank: tuple[float, float] = (-math.inf, -math.inf)
+    best_merit: float = -math.inf
     best_state: dict[str, Any] | None = None
 
     def is_done(self, model: nn.Module, found: Validation) -> bool:
-        if (rank := (found.weighted_accuracy, -found.loss)) > self.best_rank:
-            self.best_rank, self.best_state = rank, copy.deepcopy(model.state_dict())
+        if found.merit > self.best_merit:
+            self.best_merit, self.best_state = found.merit, copy.deepcopy(model.state_dict())
         self.waited += 1
         if found.loss < self.loss_to_beat:
             self.waited, self.loss_to_beat = 0, found.loss * (1 - _LOSS_GAIN)

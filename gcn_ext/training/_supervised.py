@@ -72,11 +72,7 @@ def fit(
 
     def validate() -> Validation:
         logits = torch.cat([outputs(nodes) for nodes in outputs.batches(val, shuffle=False)])
-        return Validation(
-            float(loss(logits, val)),
-            accuracy_of_logits(logits, y[val]),
-            accuracy_of_logits(logits, y[val], weights),
-        )
+        return validation(logits, y[val], weights)
 
     steps = len(outputs.batches(train, shuffle=False))
     rule = stopping_rule(stopping, epochs, patience, steps)
@@ -97,15 +93,15 @@ def accuracy(model: nn.Module, x: Tensor, graph: Graph, y: Tensor, nodes: Tensor
     """The share of `nodes` that the model gets right on the whole graph; NaN if there are none."""
     outputs, nodes = NodeOutputs(model, x, graph, None, None), _labelled("nodes", nodes, y, graph)
     with evaluating(model):
-        return accuracy_of_logits(outputs(nodes), y[nodes])
+        return float((outputs(nodes).argmax(1) == y[nodes]).double().mean())
 
 
-def accuracy_of_logits(logits: Tensor, y: Tensor, class_weights: Tensor | None = None) -> float:
+def validation(logits: Tensor, y: Tensor, class_weights: Tensor | None) -> Validation:
     hits = (logits.argmax(1) == y).double()
-    if class_weights is None:
-        return float(hits.mean())
-    weights = class_weights[y.long()].double()
-    return float(hits @ weights / weights.sum())
+    loss = _loss(logits, y, class_weights)
+    weights = torch.ones_like(hits) if class_weights is None else class_weights[y.long()].double()
+    shares = weights / weights.sum()
+    return Validation(*map(float, (loss, hits.mean(), hits @ shares, 1 / (shares @ shares))))
 
 
 def roughness(graph: Graph, f: Tensor) -> Tensor:

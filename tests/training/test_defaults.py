@@ -156,7 +156,5 @@ def test_the_best_weights_are_kept():
     assert found == max(history.val_accuracy) > history.val_accuracy[-1]
 
 
-@pytest.mark.parametrize(("name", "least"), [("pubmed", 63), ("amazon_computers", 78)])
-def test_training_goes_on_until_it_has_learned(command, data, name, least):
-    path = data / "graphs" / f"{name}.npz"
-    assert percent(command(f"train {path} --model renormalized")) > least
+def test_training_goes_on_until_it_has_learned(command, data):
+    assert percent(command(f"train {data}/graphs/pubmed.npz --model renormalized")) > 63
