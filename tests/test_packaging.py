@@ -1,6 +1,7 @@
 """An sdist holds all that a build needs, and its wheel runs from anywhere."""
 
 import os
+import shlex
 import shutil
 import zipfile
 
@@ -32,7 +33,9 @@ def test_a_wheel_from_the_sdist_without_cuda(tmp_path):
     # optimisation, by a stand-in for c++, because another flag would change every command.
     if (ROOT / "build/native").exists():
         shutil.copytree(ROOT / "build/native", source / "build/native")
-    (tmp_path / "c++").write_text(f'#!/bin/sh\nexec "{shutil.which("c++")}" "$@" -O0\n')
+    # The stand-in restores the PATH, or ccache would call it again, for ever.
+    path = shlex.quote(os.environ["PATH"])
+    (tmp_path / "c++").write_text(f'#!/bin/sh\nPATH={path}\nexec c++ "$@" -O0\n')
     (tmp_path / "c++").chmod(0o755)
     environment = os.environ | {"GCN_EXT_CUDA": "0", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     run_python("-m", "build", "--no-isolation", "--wheel", source, env=environment)
