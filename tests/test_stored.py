@@ -32,13 +32,14 @@ def test_saved_models_give_their_predictions(model, table):
 
 
 def test_a_version_1_model_is_saved_again_as_it_was(tmp_path):
-    TrainedModel.load(STORED / "model-1-supervised.pt").save(tmp_path / "m.pt")
+    TrainedModel.load(STORED / "model-1-edges.pt").save(tmp_path / "m.pt")
     assert torch.load(tmp_path / "m.pt", weights_only=True)["version"] == 3
-    model, expected = TrainedModel.load(tmp_path / "m.pt"), torch.load(STORED / "outputs-1.pt")
-    close(model.predict(model.read(STORED / "nodes.csv")), expected["supervised"])
+    model, links = TrainedModel.load(tmp_path / "m.pt"), STORED / "links.csv"
+    expected = np.loadtxt(STORED / "outputs-1-edges.csv", delimiter=",")
+    close(model.predict(model.read(STORED / "nodes.csv", links)), torch.tensor(expected))
     (tmp_path / "gap.csv").write_text("id,a,b\nann,1,\n")
     with pytest.raises(ValueError, match="an empty cell"):  # it holds no value to fill a gap with
-        model.read(tmp_path / "gap.csv")
+        model.read(tmp_path / "gap.csv", links, drop_unknown_edges=True)
 
 
 def test_pickled_modules_and_graph():

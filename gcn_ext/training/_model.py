@@ -7,7 +7,7 @@ import zipfile
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -140,7 +140,7 @@ class TrainedModel(nn.Module):
 
     @property
     def _structure(self) -> Structure | None:
-        return cast("Structure | None", self._modules.get("structure"))
+        return getattr(self, "structure", None)
 
     def embed(self, data: Dataset) -> Tensor:
         """[nodes, width]"""
