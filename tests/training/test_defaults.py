@@ -60,7 +60,7 @@ def holds_a_row(path, rows):
 
 @pytest.mark.parametrize("offset", [-6.5, -4.7])
 def test_a_rare_class_is_found_and_stated_at_its_rate(command, offset):
-    write_table("old.csv", 8000, 0, offset)
+    write_table("old.csv", 20_000, 0, offset)
     chance = write_table("new.csv", 20_000, 1, offset)
     command("train old.csv --save m.pt")
     command("predict m.pt new.csv --predictions p.csv --probabilities")
