@@ -21,6 +21,8 @@ _NON_ID_NAMES = (
 _NON_ID_CELL = re.compile(
     r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d)([ T:].*)?|\{'.*|[^{]*\}|\{\}|"
 )
+# A year, a date without separators, or a Unix time from seconds to nanoseconds.
+_TIME = re.compile(r"(19|20)\d\d([01]\d[0-3]\d(\d{6})?)?|([6-9]|1\d)\d{8}(\d{3}){0,3}(\.\d*)?")
 
 
 def start(table: Table, options: Options) -> bool:
@@ -118,8 +120,9 @@ def implied_weight(
     ]
     # A header in a comment names columns loosely, so its "cost" or "sign" may be the weight.
     if column in possible and (not table.header or table.header.line in dict(table.comments)):
-        if all(re.fullmatch(r"1\d{9}(\d{3})?", cell) for cell in table.values(column)):
-            warnings.warn(f"the weights look like timestamps; if so, pass {skip}", stacklevel=6)
+        if all(map(_TIME.fullmatch, table.values(column))):
+            fix = f"pass {skip} or, for weights, name the column with {options.hint('weight')}"
+            raise ValueError(f"column {column + 1} looks like times or dates; {fix}")
         return column
     if possible:
         columns = listed([repr(names[i]) for i in possible])

@@ -1,6 +1,5 @@
 """Reads an adjacency matrix from delimited text."""
 
-import warnings
 from itertools import islice
 
 import numpy as np
@@ -50,7 +49,8 @@ def read_edges(table: Table, options: Options, looks_like_list: bool) -> Edges |
     by_rows = options.source == "rows" or options.target == "columns"
     reading = f"an adjacency matrix whose rows are the {'sources' if by_rows else 'targets'}"
     if not given and (matrix != matrix.T).any():
-        warnings.warn(f"read as {reading}; choose with {options.hint('axis')}", stacklevel=6)
+        fix = f"say which are the sources with {options.hint('axis')}"
+        raise ValueError(f"the matrix's rows and columns differ; {fix}")
     ends, nodes = np.stack(matrix.nonzero()), np.array(ids, dtype=object) if named else None
     weight = None if options.weight is False else matrix[ends[0], ends[1]]
     return Edges(ends if by_rows else ends[[1, 0]], weight, (size, size), True, nodes, reading)

@@ -123,10 +123,11 @@ class TrainedModel(nn.Module):
         elif raw.edge_index is None and not recipe.links_rows:
             raise ValueError("the model was trained with edges; give an edge list beside the table")
         elif self.network.hops and recipe.weighted != (raw.edge_weight is not None):
-            had, has = ("with", "none") if recipe.weighted else ("without", "some")
-            warnings.warn(
-                f"the model was trained {had} edge weights, but these edges have {has}",
-                stacklevel=3,
+            raise ValueError(
+                "the model was trained with edge weights, but these edges have none; add them"
+                if recipe.weighted
+                else "the model was trained without edge weights, but these edges have some; "
+                "leave them out with --weight-column none"
             )
         data = replace(prepared(raw, recipe, {}, progress), _recipe=recipe)
         if recipe.scaling == "identity":

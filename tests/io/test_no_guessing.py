@@ -101,15 +101,31 @@ def test_other_possible_ends_are_asked_about(load, text, weight):
     ("text", "message", "expected"),
     [
         ("source,target,cost / 0,1,2.5 / 1,2,0.5", "'cost'.*weight=", [(0, 1), (1, 2)]),
-        ("1 2 1082040961", "timestamps.*weight=False", [(1, 2, 1082040961)]),
         ("source,target / ann,NULL", "NULL may stand for a gap", [("ann", "NULL")]),
-        (",a,b / a,0,2 / b,0,0", "rows are the targets.*source='rows'", [("b", "a", 2)]),
     ],
 )
 def test_doubts_are_warned_of(load, text, message, expected):
     with pytest.warns(UserWarning, match=message) as caught:
         assert edges(load(text)) == expected
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "time", ["1998", "20240131", "987654321", "1082040961", "1082040961.5", "1082040961000000000"]
+)
+def test_times_do_not_pass_for_weights(load, time):
+    with pytest.raises(ValueError, match="times or dates; pass weight=False"):
+        load(f"1 2 {time}")
+    assert edges(load(f"1 2 {time}", weight=False)) == [(1, 2)]
+    assert load(f"1 2 {time}", weight=2).edge_weight.item() == pytest.approx(float(time))
+
+
+def test_an_asymmetric_matrix_needs_its_direction(load):
+    text = ",a,b / a,0,2 / b,0,0"
+    with pytest.raises(ValueError, match="source='rows' or source='columns'"):
+        load(text)
+    assert edges(load(text, source="rows")) == [("a", "b", 2)]
+    assert edges(load(text, source="columns")) == [("b", "a", 2)]
 
 
 @pytest.mark.parametrize(

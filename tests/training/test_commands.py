@@ -188,5 +188,8 @@ def test_a_model_remembers_how_its_data_was_read(command, tmp_path):
     assert command("predict m.pt new.csv calls.csv") == (tmp_path / "p.csv").read_text()
     assert "trained with edges" in command("predict m.pt new.csv", fails=True)
     assert "'calls'" in command("predict m.pt new.csv links.csv", fails=True)
-    with pytest.warns(UserWarning, match="trained with edge weights"):
-        command("predict m.pt new.csv links.csv --weight-column none")
+    unweighted = "predict m.pt new.csv links.csv --weight-column none"
+    assert "trained with edge weights" in command(unweighted, fails=True)
+    command("train old.csv links.csv --id-column who --label-column kind --epochs 5 --save m.pt")
+    weighted = "predict m.pt new.csv calls.csv --weight-column calls"
+    assert "trained without edge weights" in command(weighted, fails=True)
