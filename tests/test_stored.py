@@ -23,12 +23,20 @@ def test_saved_model_version_1(name):
     assert model.classes == ["cat", "dog"]
 
 
-@pytest.mark.parametrize(("model", "table"), [("1-edges", "nodes"), ("2-table", "accounts")])
-def test_saved_models_give_their_predictions(model, table):
+@pytest.mark.parametrize(
+    ("model", "files"),
+    [
+        ("1-edges", "nodes links"),
+        ("2-table", "accounts"),
+        ("3-table", "accounts"),  # with centres
+        ("3-edges", "members friends"),  # with a network for the structure
+    ],
+)
+def test_saved_models_give_their_predictions(model, files):
     loaded = TrainedModel.load(STORED / f"model-{model}.pt")
-    edges = STORED / "links.csv" if "edges" in model else None
+    data = loaded.read(*(STORED / f"{name}.csv" for name in files.split()))
     expected = np.loadtxt(STORED / f"outputs-{model}.csv", delimiter=",")
-    close(loaded.predict(loaded.read(STORED / f"{table}.csv", edges)), torch.tensor(expected))
+    close(loaded.predict(data), torch.tensor(expected))
 
 
 def test_a_version_1_model_is_saved_again_as_it_was(tmp_path):
