@@ -28,30 +28,93 @@ void run(const AttentionBackwardArgs& args, int threads);
 constexpr int64_t kAttRows = 64;  // the targets that share a row of d_att
 void run(const DropoutArgs& args, int threads);
 
-// out = relu?(x @ weight + bias), in float32 or float64.
-struct LinearArgs {
+// The dense kernels take float32 or float64, and skip rows of zeros (live_rows.h).
+
+struct Dense {
   Dtype dtype;
-  int64_t rows, inner, width;
-  Rows x;              // [rows, inner]
-  const void* weight;  // [inner, width], with these strides:
-  int64_t weight_row, weight_column;
-  Rows bias;  // [rows, width], or null; a stride of 0 repeats one row
+  int64_t rows, width;
+  Rows values;
+};
+
+// [inner, width] with any strides.
+struct Weight {
+  const void* data;
+  int64_t inner, width, row, column;
+};
+
+// out = relu?(x @ weight + bias + addend)
+struct LinearArgs {
+  Dense x;
+  Weight weight;
+  const void* bias;  // [width] or null
+  Rows addend;       // [rows, width] or null
   bool relu;
   void* out;  // [rows, width], contiguous
 };
 
-// out = a^T @ b, and sums = the sum of the rows of a, in float32 or float64.
+// out = a^T @ b, and sums = the sum of the rows of a.
 struct OuterArgs {
-  Dtype dtype;
-  int64_t rows;
-  Rows a, b;
-  int64_t a_width, b_width;
-  void* out;   // [a_width, b_width], contiguous
+  Rows a;
+  int64_t a_width;
+  Dense b;
+  void* out;   // [a_width, b.width], contiguous
   void* sums;  // [a_width] or null
 };
 
-void run(const LinearArgs& args, int threads);
-void run(const OuterArgs& args, int threads);
+// gcn_ext/_ops/zero_rows.py lists these in the same order.
+enum class Function : int {
+  kRelu,  // the gradients of the first three read the function's result as `x`
+  kTanh,
+  kSigmoid,
+  kLeakyRelu,
+  kElu,
+  kSilu,
+  kGelu,
+  kSoftplus,
+  kDropout,     // only its gradient, which does not read `x`
+  kColumnNorm,  // with fixed statistics
+  kBatchNorm,   // with those of `x`, which its gradient allows for
+  kRowNorm,
+};
+
+// out = function(x) or, with `grad`, the gradient of x. All the matrices are contiguous.
+struct RowwiseArgs {
+  Dtype dtype;
+  int64_t rows, width;
+  Function function;
+  double number;  // a leaky ReLU's slope, an ELU's alpha, dropout's rate or a row norm's eps
+  uint64_t key;   // as in DropoutArgs
+  const void *x = {}, *grad = {};
+  const void *mean = {}, *scale = {};   // [width]: the columns' mean, and 1 / their deviation
+  const void *weight = {}, *bias = {};  // [width], with any norm
+  void* out = {};
+  void* sums = {};  // [2, width]: the gradients of a norm's weight and bias
+
+  bool is_norm() const { return function >= Function::kColumnNorm; }
+};
+
+// Of each column of a contiguous matrix with at least one row. The variance is the biased one.
+struct MomentsArgs {
+  Dtype dtype;
+  int64_t rows, width;
+  const void* x;
+  void *mean, *variance;  // [width]
+};
+
+// total += x
+struct AddArgs {
+  Dtype dtype;
+  int64_t rows, width;
+  Rows x;
+  void* total;  // contiguous
+};
+
+struct LiveRows;
+void run(const LinearArgs& args, const LiveRows& of_x, int threads);
+void run(const OuterArgs& args, const LiveRows& of_a, int threads);
+void run(const RowwiseArgs& args, int threads);
+void run(const MomentsArgs& args, int threads);
+void add_live_rows(const AddArgs& args, int threads);
 
 // The rest means nothing unless the edges are in range.
 struct Survey {

@@ -49,37 +49,49 @@ GCN_INLINE void drop(const T* x, const uint16_t* draws, int32_t threshold, SumTy
   }
 }
 
+template <class S>
+S dropout_scale(double p) {
+  return static_cast<S>(p < 1 ? 1 / (1 - p) : 0);
+}
+
+// For `count` elements from the one at `first`. Without `x`, `out` gets bools as in DropoutArgs.
 template <class T, int kBytes>
-void dropout_typed(const DropoutArgs& args, int64_t block, int64_t last) {
+void drop_elements(double p, uint64_t key, int64_t first, int64_t count, const T* x, void* out) {
   constexpr int kLanes = kBytes / sizeof(SumType<T>);
-  const auto scale = static_cast<SumType<T>>(args.p < 1 ? 1 / (1 - args.p) : 0);
-  const auto rate = static_cast<uint64_t>(args.p * 0x1p48);
-  const uint64_t key = args.key;
-  for (; block < last; ++block) {
-    const int64_t first = block * kDropoutBlock, count = lesser(kDropoutBlock, args.count - first);
-    alignas(64) uint16_t draws[kDropoutBlock];
-    draw_block<kBytes / 8>(key, block, draws);
+  const auto scale = dropout_scale<SumType<T>>(p);
+  const auto rate = static_cast<uint64_t>(p * 0x1p48);
+  for (int64_t done = 0, size; done < count; done += size) {
+    const int64_t block = (first + done) / kDropoutBlock,
+                  skipped = (first + done) & (kDropoutBlock - 1);
+    size = lesser(kDropoutBlock - skipped, count - done);
+    alignas(64) uint16_t all[kDropoutBlock];
+    draw_block<kBytes / 8>(key, block, all);
+    const uint16_t* draws = all + skipped;
     // Blocks take turns to round the rate up or down to 16 bits, so that on average it is exact.
     const auto turn = static_cast<uint32_t>((key >> 16) + block * uint64_t{0x9e3779b9});
     const auto threshold = static_cast<int32_t>((rate + turn) >> 32);
-    if (!args.x) {
-      bool* keep = static_cast<bool*>(args.out) + first;
-      for (int64_t k = 0; k < count; ++k) keep[k] = draws[k] >= threshold;
+    if (!x) {
+      bool* keep = static_cast<bool*>(out) + done;
+      for (int64_t k = 0; k < size; ++k) keep[k] = draws[k] >= threshold;
       continue;
     }
-    const T* x = static_cast<const T*>(args.x) + first;
-    T* out = static_cast<T*>(args.out) + first;
+    const T* from = x + done;
+    T* to = static_cast<T*>(out) + done;
     int64_t k = 0;
-    for (; k + kLanes <= count; k += kLanes)
-      drop<T, kLanes>(x + k, draws + k, threshold, scale, out + k);
-    for (; k < count; ++k) drop<T, 1>(x + k, draws + k, threshold, scale, out + k);
+    for (; k + kLanes <= size; k += kLanes)
+      drop<T, kLanes>(from + k, draws + k, threshold, scale, to + k);
+    for (; k < size; ++k) drop<T, 1>(from + k, draws + k, threshold, scale, to + k);
   }
 }
 
 template <int kBytes>
 void dropout_blocks(const DropoutArgs& args, int64_t first, int64_t last) {
   with_format(args.dtype, [&](auto* format) {
-    dropout_typed<Pointee<decltype(format)>, kBytes>(args, first, last);
+    using T = Pointee<decltype(format)>;
+    const int64_t from = first * kDropoutBlock, end = lesser(last * kDropoutBlock, args.count);
+    const T* x = args.x ? static_cast<const T*>(args.x) + from : nullptr;
+    char* out = static_cast<char*>(args.out) + from * (x ? sizeof(T) : 1);
+    drop_elements<T, kBytes>(args.p, args.key, from, end - from, x, out);
   });
 }
 

@@ -1,8 +1,10 @@
 // Splits the kernels with heads over threads, and gives each its working space.
 #include <atomic>
+#include <optional>
 
 #include "api.h"
 #include "isa.h"
+#include "live_rows.h"
 #include "memory.h"
 #include "rows.h"
 
@@ -36,6 +38,41 @@ void run_rows(ShareKernel<Args> kernel, const Args& args, void* out, int threads
   });
 }
 
+// Leaves a backward pass only the edges into the targets whose gradient is not zero, if those are
+// few, and only the rows up to the last that has any.
+class LivePass {
+  std::optional<LiveEntries> entries_;
+  const int64_t rows_;
+  int64_t end_;
+  const int threads_;
+
+ public:
+  LivePass(Csr& csr, Rows grad, Dtype dtype, int64_t width, bool by_source, bool may_skip,
+           int threads)
+      : rows_(csr.rows), end_(csr.rows), threads_(threads) {
+    const int64_t targets = by_source ? csr.columns : csr.rows;
+    const LiveRows live =
+        may_skip ? LiveRows(grad, dtype, targets, width, threads) : LiveRows(targets);
+    if (live.is_all() || 2 * live.count() > targets) return;
+    csr = entries_.emplace(csr, live, by_source, threads).csr;
+    // A live target may have an added loop.
+    end_ = std::min(std::max(end_of_entries(csr), live.end()), rows_);
+    csr.rows = static_cast<int32_t>(end_);
+  }
+
+  // For an output with a row for every `step` rows of the CSR.
+  void clear_rows(void* out, int64_t row_bytes, int64_t step = 1) const {
+    const int64_t rows = (rows_ + step - 1) / step;
+    prefer_huge_pages(out, rows * row_bytes);
+    zero_rows(out, rows, row_bytes, (end_ + step - 1) / step, rows, threads_);
+  }
+
+  void clear_edges(void* out, int64_t edges, int64_t row_bytes) const {
+    if (out) prefer_huge_pages(out, edges * row_bytes);
+    if (out && entries_) zero_rows(out, edges, row_bytes, 0, edges, threads_);
+  }
+};
+
 // For `count` rows or edges of equal cost.
 template <class Args>
 void run_evenly(ShareKernel<Args> kernel, const Args& args, int64_t count, int threads) {
@@ -54,10 +91,12 @@ void run(const ReduceArgs& args, int threads) {
   run_rows(active_isa().reduce, args, args.out, threads);
 }
 
-void run(const ReduceBackwardArgs& args, int threads) {
-  if (args.d_edge)
-    prefer_huge_pages(args.d_edge, args.csr.entries * args.width * size_of(args.dtype));
-  run_rows(active_isa().reduce_backward, args, args.d_x, threads);
+void run(const ReduceBackwardArgs& given, int threads) {
+  ReduceBackwardArgs args = given;
+  const LivePass pass(args.csr, args.grad, args.dtype, args.width, true, true, threads);
+  const int64_t row_bytes = args.width * size_of(args.dtype);
+  pass.clear_rows(args.d_x, row_bytes), pass.clear_edges(args.d_edge, args.csr.entries, row_bytes);
+  run_rows(active_isa().reduce_backward, args, nullptr, threads);
 }
 
 void run(const HeadDotsArgs& args, int threads) {
@@ -73,20 +112,25 @@ void run(const AttentionArgs& args, int threads) {
   run_rows(active_isa().attention, args, args.out, threads);
 }
 
-void run(const AttentionBackwardArgs& args, int threads) {
+void run(const AttentionBackwardArgs& given, int threads) {
   const auto kernel = active_isa().attention_backward;
-  if (args.pass == Pass::kDeltas) return run_evenly(kernel, args, args.csr.rows, threads);
+  if (given.pass == Pass::kDeltas) return run_evenly(kernel, given, given.csr.rows, threads);
+  AttentionBackwardArgs args = given;
   const bool by_source = args.pass == Pass::kSources;
-  const int64_t row_bytes = args.width * size_of(args.dtype);
-  if (args.score != Score::kGat)
-    prefer_huge_pages(by_source ? args.d_source : args.d_target, args.csr.rows * row_bytes);
+  const LivePass pass(args.csr, args.grad, args.dtype, args.width, by_source, !args.d_scores,
+                      threads);
+  const int64_t row_bytes = args.width * size_of(args.dtype),
+                sum_bytes = size_of(sum_type(args.dtype));
+  const int64_t key_bytes = args.score == Score::kGat ? args.heads * sum_bytes : row_bytes;
+  const int64_t edges = int64_t{args.csr.entries} + std::max(args.loops, 0);
+  pass.clear_rows(by_source ? args.d_source : args.d_target, key_bytes);
   if (by_source) {
-    const int64_t number_bytes = args.heads * size_of(sum_type(args.dtype));
-    prefer_huge_pages(args.per_edge, args.csr.entries * number_bytes);
-    if (args.d_edge && args.score != Score::kGat)
-      prefer_huge_pages(args.d_edge, args.csr.entries * row_bytes);
+    pass.clear_rows(args.d_value, row_bytes), pass.clear_edges(args.d_edge, edges, key_bytes);
+    prefer_huge_pages(args.per_edge, edges * args.heads * sum_bytes);
+  } else if (args.d_att) {
+    pass.clear_rows(args.d_att, args.width * sum_bytes, kAttRows);
   }
-  run_rows(kernel, args, by_source ? args.d_value : nullptr, threads, args.d_att ? kAttRows : 1);
+  run_rows(kernel, args, nullptr, threads, args.d_att ? kAttRows : 1);
 }
 
 }  // namespace gcn::cpu

@@ -36,6 +36,14 @@ const Kernels* supported_isa(int index) {
 
 const Kernels& active_isa() { return *active; }
 
+bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 void activate_isa(const Kernels& kernels) { active = &kernels; }
 
 }  // namespace gcn::cpu

@@ -28,7 +28,7 @@ static inline SpmmArgs columns_of(SpmmArgs args, int64_t first, int64_t count) {
   return args;
 }
 
-// out[i, j] = relu?(sum_k a[i, k] * b[k, j] + addend[i, j]). Strides count elements.
+// out[i, j] = relu?(sum_k a[i, k] * b[k, j] + bias[j] + addend[i, j]). Strides count elements.
 struct Block {
   Dtype dtype;
   int64_t rows, inner, width;
@@ -36,10 +36,27 @@ struct Block {
   int64_t a_row, a_inner;
   const void* b;
   int64_t b_inner;
-  const void* addend;  // null, a bias (with a stride of 0), or `out` itself
+  bool continues;      // the sums start from `out`, which holds those of earlier values of k
+  const void* bias;    // or null
+  const void* addend;  // or null; it may be `out`
   int64_t addend_row;
   bool relu;
-  void* out;  // [rows, width], contiguous
+  void* out;
+  int64_t out_row;
+  // For each row of `a`, so many elements are prefetched from this far after it.
+  int64_t later = 0, later_count = 0;
+};
+
+// What the kernel does for rows [first, last) of RowwiseArgs.
+struct RowwiseJob {
+  enum Kind {
+    kWrite,    // writes `out`
+    kAdd,      // adds a norm's gradients to `sums`; a row norm writes `out` as it goes
+    kMeasure,  // adds to `sums` the deviations from `mean`, and their squares
+  } kind;
+  const void* shares = {};  // for a batch norm's gradient: all the rows' sums over their number
+  void* sums = {};          // [2, width]
+  int64_t first = 0, last = 0;
 };
 
 // Rows or edges [first, last), for a kernel with heads, and working space.
@@ -70,6 +87,10 @@ struct Kernels {
                     int64_t stride);
   void (*sddmm)(const SddmmArgs&, int64_t first_edge, int64_t last_edge);
   void (*multiply)(const Block&);
+  int64_t panel_bytes;  // the columns of b that it takes at a time
+  void (*rowwise)(const RowwiseArgs&, const RowwiseJob&);
+  bool (*has_nonzero)(const void* data, int64_t bytes, uint64_t mask);
+  int64_t (*nonzero_columns)(Dtype, const void* row, int64_t width, int32_t* columns);
   void (*dropout)(const DropoutArgs&, int64_t first_block, int64_t last_block);
   ShareKernel<ReduceArgs> reduce;
   ShareKernel<ReduceBackwardArgs> reduce_backward;
@@ -84,6 +105,7 @@ extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
 // The sets that this CPU runs, best first; null past the last.
 const Kernels* supported_isa(int index);
 const Kernels& active_isa();
+bool is_amd();
 void activate_isa(const Kernels& kernels);
 
 }  // namespace gcn::cpu

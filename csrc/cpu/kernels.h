@@ -6,9 +6,11 @@
 #include "isa.h"
 #include "linear_kernel.h"
 #include "messages_kernel.h"
+#include "rowwise_kernel.h"
 #include "sddmm_kernel.h"
 #include "softmax_kernel.h"
 #include "spmm_kernel.h"
+#include "zeros_kernel.h"
 
 namespace gcn::cpu {
 namespace {
@@ -20,6 +22,10 @@ constexpr Kernels make_kernels(const char* name) {
           copy_tile<kBytes>,
           sddmm_edges<kBytes>,
           multiply_block<kBytes, kRegisters>,
+          kBytes * (kRegisters > 16 ? 4 : 2),
+          run_rowwise<kBytes>,
+          has_nonzero<kBytes>,
+          nonzero_columns,
           dropout_blocks<kBytes>,
           run_typed<MessageKernel, kBytes>,
           run_typed<MessageKernel, kBytes>,

@@ -1,91 +1,106 @@
-// The two dense products of a layer, whose matrices are very tall and narrow.
-#include "api.h"
-#include "isa.h"
-#include "memory.h"
-#include "parallel.h"
+// The dense product of a layer.
+#include "row_blocks.h"
 
 namespace gcn::cpu {
 namespace {
 
-// Rows that stay in L1 or L2 while every tile passes over them; a multiple of each tile's height.
-constexpr int64_t kBlockRows = 48;
-// Multiply-adds that take a few microseconds.
-constexpr int64_t kGrain = 1 << 18;
-
+// A weight in panels of a few columns, each of which lies in one piece.
 template <class T>
-void linear_typed(const LinearArgs& args, int threads) {
-  const int64_t inner = args.inner, width = args.width;
-  const auto weight = aligned_array<T>(inner * width);
-  for (int64_t k = 0; k < inner; ++k) {
-    const T* from = static_cast<const T*>(args.weight) + k * args.weight_row;
-    for (int64_t j = 0; j < width; ++j) weight[k * width + j] = from[j * args.weight_column];
-  }
-  prefer_huge_pages(args.out, args.rows * width * sizeof(T));
+class Panels {
+  static constexpr int64_t kInner = 384;  // so much of a panel stays in L1
+  const Weight& weight_;
+  const Columns<T> panels_;
+  Array<T> values_;
 
-  const T* bias = static_cast<const T*>(args.bias.data);
-  const auto multiply = active_isa().multiply;
-  const int64_t tasks =
-      threads_for(args.rows * inner * std::max<int64_t>(width, 16), kGrain, threads);
-  parallel_ranges(args.rows, tasks, threads, [&](int64_t, int64_t row, int64_t end) {
-    for (; row < end; row += kBlockRows) {
-      const T* x = static_cast<const T*>(args.x.data) + row * args.x.stride;
-      multiply({args.dtype, std::min(kBlockRows, end - row), inner, width, x, args.x.stride, 1,
-                weight.get(), width, bias ? bias + row * args.bias.stride : nullptr,
-                args.bias.stride, args.relu, static_cast<T*>(args.out) + row * width});
-    }
-  });
-}
-
-// The rows are cut into parts by their number alone, and the parts are added in order, so the
-// thread count does not change the bits.
-template <class T>
-void outer_typed(const OuterArgs& args, int threads) {
-  const int64_t height = args.a_width, width = args.b_width;
-  const int64_t size = height * width + height;
-  const int64_t most =
-      std::clamp<int64_t>(args.rows / (8 * std::max<int64_t>(height, kBlockRows)), 1, 64);
-  int64_t parts = 1;
-  while (2 * parts <= most) parts *= 2;
-  const int64_t spacing = (size + 15) / 16 * 16;
-  const auto partial = aligned_array<T>(parts * spacing);
-
-  const auto multiply = active_isa().multiply;
-  const int64_t tasks = std::min<int64_t>(parts, threads_for(args.rows * size, kGrain, threads));
-  parallel_ranges(parts, tasks, threads, [&](int64_t, int64_t part, int64_t last) {
-    for (const T one = 1; part < last; ++part) {
-      T* product = partial.get() + part * spacing;
-      T* sums = product + height * width;
-      std::fill_n(product, size, 0);
-      const int64_t end = args.rows * (part + 1) / parts;
-      for (int64_t row = args.rows * part / parts; row < end; row += kBlockRows) {
-        const int64_t count = std::min(kBlockRows, end - row);
-        const T* a = static_cast<const T*>(args.a.data) + row * args.a.stride;
-        const T* b = static_cast<const T*>(args.b.data) + row * args.b.stride;
-        if (args.sums) {
-          multiply(
-              {args.dtype, 1, count, height, &one, 0, 0, a, args.a.stride, sums, 0, false, sums});
+ public:
+  Panels(const Weight& weight, int threads)
+      : weight_(weight),
+        panels_(weight.width),
+        values_(aligned_array<T>(weight.inner * weight.width)) {
+    const int64_t tasks = threads_for(weight.inner * weight.width, 1 << 13, threads);
+    parallel_ranges(panels_.count, tasks, threads, [&](int64_t, int64_t panel, int64_t last) {
+      for (const int64_t row = weight.row, column = weight.column; panel < last; ++panel) {
+        const T* from = static_cast<const T*>(weight.data) + panels_.first(panel) * column;
+        T* to = values_.get() + panels_.first(panel) * weight.inner;
+        for (int64_t k = 0, span = panels_.span_of(panel); k < weight.inner;
+             ++k, from += row, to += span) {
+          if (column == 1) std::memcpy(to, from, span * sizeof(T));
+          for (int64_t j = 0; column != 1 && j < span; ++j) to[j] = from[j * column];
         }
-        multiply({args.dtype, height, count, width, a, 1, args.a.stride, b, args.b.stride, product,
-                  width, false, product});
+      }
+    });
+  }
+
+  void multiply(int64_t rows, Rows x, const T* bias, Rows addend, bool relu, T* out) const {
+    const int64_t inner = weight_.inner, steps = (inner + kInner - 1) / kInner;
+    const auto at = [](const void* row, int64_t column) {
+      return row ? static_cast<const T*>(row) + column : nullptr;
+    };
+    for (int64_t step = 0; step < steps; ++step) {
+      const int64_t k = inner * step / steps, count = inner * (step + 1) / steps - k;
+      const bool is_last = step + 1 == steps;
+      for (int64_t panel = 0; panel < panels_.count; ++panel) {
+        const int64_t column = panels_.first(panel), span = panels_.span_of(panel);
+        // Each panel fetches its share of the next block of rows.
+        active_isa().multiply(
+            {sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64, rows, count, span, at(x.data, k),
+             x.stride, 1, values_.get() + column * inner + k * span, span, step > 0,
+             is_last ? at(bias, column) : nullptr, is_last ? at(addend.data, column) : nullptr,
+             addend.stride, relu && is_last, out + column, weight_.width,
+             kBlockRows * x.stride + count * panel / panels_.count,
+             (count + panels_.count - 1) / panels_.count});
       }
     }
-  });
-
-  for (int64_t part = 1; part < parts; ++part) {
-    for (int64_t i = 0; i < size; ++i) partial[i] += partial[part * spacing + i];
   }
-  std::copy_n(partial.get(), height * width, static_cast<T*>(args.out));
-  if (args.sums) std::copy_n(partial.get() + height * width, height, static_cast<T*>(args.sums));
+};
+
+template <class T>
+void finish_row(int64_t width, const T* bias, const T* addend, bool relu, T* out) {
+  for (int64_t c = 0; c < width; ++c) {
+    const T sum = (bias ? bias[c] : 0) + (addend ? addend[c] : 0);
+    out[c] = relu && sum < 0 ? 0 : sum;
+  }
+}
+
+template <class T>
+void forward(const LinearArgs& args, const LiveRows& live, int threads) {
+  const Dense& x = args.x;
+  const int64_t width = args.weight.width;
+  const T *bias = static_cast<const T*>(args.bias),
+          *addend = static_cast<const T*>(args.addend.data);
+  prefer_huge_pages(args.out, x.rows * width * sizeof(T));
+  const Panels<T> panels(args.weight, threads);
+  const int64_t cost = x.width * std::max<int64_t>(width, 16), widest = std::max(width, x.width);
+  const int64_t tasks = threads_for(live.count() * cost, kGrain, threads);
+  // With few inputs the time goes into writing, which is quickest along a few whole rows.
+  const int64_t height = x.width <= 32 && width > 128 ? 6 : kBlockRows;
+  parallel_ranges(live.count(), tasks, threads, [&](int64_t, int64_t first, int64_t last) {
+    RowBlock<T> block(kBlockRows, 2 * widest);
+    for (T* const spare = block.matrix(0); first < last; first += height) {
+      block.select(live, first, std::min(first + height, last));
+      const Rows rows = block.gathered(x.values, x.width, spare);
+      const Rows added = block.gathered(args.addend, width, spare + kBlockRows * widest);
+      block.write(args.out, width,
+                  [&](T* out) { panels.multiply(block.count, rows, bias, added, args.relu, out); });
+    }
+  });
+  if (!bias && !addend) return zero_gaps(live, args.out, width * sizeof(T), threads);
+  const int64_t gaps = (x.rows - live.count()) * width;
+  parallel_ranges(
+      x.rows, gaps > 1 << 15 ? 8 * threads : 1, threads, [&](int64_t, int64_t a, int64_t b) {
+        for_gaps(live, a, b, [&](int64_t row, int64_t end) {
+          for (; row < end; ++row) {
+            finish_row<T>(width, bias, addend ? addend + row * args.addend.stride : nullptr,
+                          args.relu, static_cast<T*>(args.out) + row * width);
+          }
+        });
+      });
 }
 
 }  // namespace
 
-void run(const LinearArgs& args, int threads) {
-  (args.dtype == Dtype::kFloat32 ? linear_typed<float> : linear_typed<double>)(args, threads);
-}
-
-void run(const OuterArgs& args, int threads) {
-  (args.dtype == Dtype::kFloat32 ? outer_typed<float> : outer_typed<double>)(args, threads);
+void run(const LinearArgs& args, const LiveRows& live, int threads) {
+  (args.x.dtype == Dtype::kFloat32 ? forward<float> : forward<double>)(args, live, threads);
 }
 
 }  // namespace gcn::cpu

@@ -17,31 +17,50 @@ GCN_INLINE void multiply_tile(const Block& p, int64_t row, int64_t column, int64
   using Vec = typename S::Vec;
   constexpr int kVecs = Columns::kVecs;
   const Columns columns(span);
-  const int64_t a_row = p.a_row, a_inner = p.a_inner, b_inner = p.b_inner, width = p.width;
+  const int64_t a_row = p.a_row, a_inner = p.a_inner, b_inner = p.b_inner, width = p.out_row;
   const T* a = static_cast<const T*>(p.a) + row * a_row;
   const T* b = static_cast<const T*>(p.b) + column;
-
-  Vec sum[kRows][kVecs] = {};
-  for (int64_t k = p.inner; k > 0; --k, a += a_inner, b += b_inner) {
-    Vec right[kVecs];
-    GCN_UNROLL
-    for (int v = 0; v < kVecs; ++v) right[v] = columns.load(b, v);
-    GCN_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vec left = S::splat(a[r * a_row]);
-      GCN_UNROLL
-      for (int v = 0; v < kVecs; ++v) sum[r][v] = S::fma(left, right[v], sum[r][v]);
-    }
-  }
 
   T* out = static_cast<T*>(p.out) + row * width + column;
   const T* addend = static_cast<const T*>(p.addend);
   const int64_t addend_row = p.addend_row;
+  Vec sum[kRows][kVecs] = {};
+  GCN_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    GCN_UNROLL
+    for (int v = 0; v < kVecs; ++v) {
+      if (p.continues) sum[r][v] = columns.load(out + r * width, v);
+    }
+  }
+  // Prefetches come a row at a time between the steps, because a burst of them would stall.
+  for (int64_t part = 0, k = 0; part < kRows; ++part) {
+    constexpr int kLines = ceil_div(sizeof sum[0], kLine);
+    constexpr int64_t kSize = sizeof(T);
+    prefetch<kLines, true>(out, (part + kRows) * width * kSize);
+    if (addend) prefetch<kLines>(addend + column, (row + part + kRows) * addend_row * kSize);
+    for (int64_t byte = 0; byte < p.later_count * kSize; byte += kLine)
+      prefetch<1, false, 2>(p.a, ((row + part) * a_row + p.later) * kSize + byte);
+    for (const int64_t end = p.inner * (part + 1) / kRows; k < end;
+         ++k, a += a_inner, b += b_inner) {
+      Vec right[kVecs];
+      GCN_UNROLL
+      for (int v = 0; v < kVecs; ++v) right[v] = columns.load(b, v);
+      GCN_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec left = S::splat(a[r * a_row]);
+        GCN_UNROLL
+        for (int v = 0; v < kVecs; ++v) sum[r][v] = S::fma(left, right[v], sum[r][v]);
+      }
+    }
+  }
+
+  const T* bias = static_cast<const T*>(p.bias);
   const bool relu = p.relu;
   GCN_UNROLL
   for (int r = 0; r < kRows; ++r) {
     GCN_UNROLL
     for (int v = 0; v < kVecs; ++v) {
+      if (bias) sum[r][v] += columns.load(bias + column, v);
       if (addend) sum[r][v] += columns.load(addend + (row + r) * addend_row + column, v);
       if (relu) sum[r][v] = S::relu(sum[r][v]);
     }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <new>
 
 namespace gcn::cpu {
 
@@ -30,11 +32,25 @@ void parallel_for(int64_t tasks, int threads, const Task& task) {
   }
 }
 
+// The same for tasks that allocate. A lack of memory is passed on, as it may not leave a thread.
+template <class Task>
+void run_tasks(int64_t tasks, int threads, const Task& task) {
+  std::atomic<bool> failed{false};
+  parallel_for(tasks, threads, [&](int64_t t) {
+    try {
+      task(t);
+    } catch (const std::bad_alloc&) {
+      failed = true;
+    }
+  });
+  if (failed) throw std::bad_alloc();
+}
+
 // Calls body(part, begin, end) for `parts` equal ranges of [0, count).
 template <class Body>
 void parallel_ranges(int64_t count, int64_t parts, int threads, const Body& body) {
-  parallel_for(parts, threads,
-               [&](int64_t p) { body(p, count * p / parts, count * (p + 1) / parts); });
+  run_tasks(parts, threads,
+            [&](int64_t p) { body(p, count * p / parts, count * (p + 1) / parts); });
 }
 
 }  // namespace gcn::cpu

@@ -3,6 +3,7 @@
 
 #include "api.h"
 #include "isa.h"
+#include "live_rows.h"
 #include "memory.h"
 #include "rows.h"
 
@@ -101,7 +102,6 @@ void multiply_tiles(const SpmmArgs& args, const SpmmPlan& plan, int64_t bytes, i
 }
 
 void multiply(SpmmArgs args, SpmmPlan plan, int threads) {
-  prefer_huge_pages(args.out, args.csr.rows * args.width * size_of(args.dtype));
   // Scaling a copy of 16-bit features would round them a second time.
   const bool may_scale = plan.column_scale && args.dtype == sum_type(args.dtype);
   const int64_t bytes = tile_bytes(args, may_scale);
@@ -130,13 +130,40 @@ void multiply_reordered(SpmmArgs args, const SpmmPlan& plan, int threads) {
   multiply(args, plan, threads);
 }
 
+// The rows from `end` on are zero. In a sampled batch, that is most of them.
+void multiply_until(SpmmArgs args, const SpmmPlan& plan, int64_t end, int threads) {
+  const int64_t rows = args.csr.rows, row_bytes = args.width * size_of(args.dtype);
+  prefer_huge_pages(args.out, rows * row_bytes);
+  if (plan.row_id) end = std::min((end + kGroupWindow - 1) / kGroupWindow * kGroupWindow, rows);
+  if (!args.bias && end < rows) {
+    zero_rows(args.out, rows, row_bytes, end, rows, threads);
+    args.csr.rows = static_cast<int32_t>(end);
+  }
+  if (args.csr.rows == 0) return;
+  if (!args.csr.order || !args.value) return multiply(args, plan, threads);
+  const bool wide = args.dtype == Dtype::kFloat64;
+  (wide ? multiply_reordered<double> : multiply_reordered<float>)(args, plan, threads);
+}
+
 }  // namespace
 
 void spmm(const SpmmArgs& args, const SpmmPlan& plan, int threads) {
-  if (args.csr.rows == 0 || args.width == 0) return;
-  if (!args.csr.order) return multiply(args, plan, threads);
-  const bool wide = args.dtype == Dtype::kFloat64;
-  (wide ? multiply_reordered<double> : multiply_reordered<float>)(args, plan, threads);
+  const Csr& csr = args.csr;
+  if (csr.rows == 0 || args.width == 0) return;
+  // With narrow rows, leaving an entry out costs about as much as adding it.
+  constexpr int64_t kLeastBytes = 128;
+  const bool may_skip = args.width * size_of(args.dtype) >= kLeastBytes;
+  const LiveRows live = may_skip ? LiveRows(args.x, args.dtype, csr.columns, args.width, threads)
+                                 : LiveRows(csr.columns);
+  const int64_t own = args.diagonal ? live.end() : 0;
+  if (live.is_all() || 2 * live.count() > live.rows) {
+    return multiply_until(args, plan, std::max(end_of_entries(csr), own), threads);
+  }
+  // The values are in the order of the CSR unless it has one for the edges.
+  const LiveEntries entries(csr, live, true, threads);
+  SpmmArgs fewer = args;
+  fewer.csr = entries.csr, fewer.csr.entries = entries.csr.rowptr[csr.rows];
+  multiply_until(fewer, plan, std::max(end_of_entries(fewer.csr), own), threads);
 }
 
 }  // namespace gcn::cpu

@@ -17,7 +17,7 @@ inline py::tuple cpu_survey(py::handle source, py::handle target, int32_t source
 inline bool same_indices(py::handle given, py::handle owned) {
   const py::object device = device_of(owned, Cpu::kDeviceType);
   const Call call(device);
-  const auto count = static_cast<int64_t>(py::len(owned));
+  const auto count = Tensor::rows_of(owned);
   const Tensor a = call.indices("indices", given, count);
   const Tensor b = call.array("owned", owned, Type::kInt32, {count});
   return threaded([&](int threads) {

@@ -1,8 +1,8 @@
 // gcn_ext._C. It does not link libtorch, so one binary serves every torch version.
 #include "../cpu/isa.h"
 #include "cpu_csr.h"
+#include "dense.h"
 #include "dropout.h"
-#include "linear.h"
 #include "modes.h"
 #include "ops.h"
 #include "sample.h"
@@ -37,7 +37,13 @@ void bind_cpu(py::module_ m) {
   m.def("cumulate", cumulate);
   m.def("dropout", dropout);
   m.def("linear", linear);
+  m.def("rowwise", rowwise);
   m.def("linear_gradients", linear_gradients);
+  m.def("moments", moments);
+  m.def("has_zero_rows", has_zero_rows);
+  m.def("add_into", add_into);
+  m.def("nonzeros", nonzeros);
+  m.def("is_amd", cpu::is_amd);
   bind_ops<Cpu>(m).def_property_readonly(
       "is_grouped", [](const Matrix<Cpu>& matrix) { return matrix.layout.is_grouped; });
 }

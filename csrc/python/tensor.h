@@ -82,6 +82,12 @@ struct Tensor {
     type = static_cast<Type>(code);
   }
 
+  // Python's len() is slow for a tensor.
+  static int64_t rows_of(py::handle tensor) {
+    const py::object shape = torch->shape.of(tensor);
+    return PyTuple_Size(shape.ptr()) > 0 ? item(shape, 0) : 0;
+  }
+
   static void* address(py::handle tensor) {
     return PyLong_AsVoidPtr(torch->data_ptr.call(tensor).ptr());
   }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "check.h"
+#include "cpu/live_rows.h"
 
 namespace gcn::test {
 namespace {
@@ -61,21 +62,11 @@ void test_linear(Dtype dtype, int64_t width) {
       product[i * width + c] = std::max(sum, 0.0), d_bias[c] += grad(i, c);
     }
   }
-  cpu::run(cpu::LinearArgs{dtype,
-                           kRows,
-                           kInner,
-                           width,
-                           x.view(),
-                           weight.data(),
-                           width,
-                           1,
-                           {bias.data(), 0},
-                           true,
-                           out.data()},
-           kThreads);
-  cpu::run(
-      cpu::OuterArgs{dtype, kRows, grad.view(), x.view(), width, kInner, outer.data(), sums.data()},
-      kThreads);
+  const cpu::LiveRows all(kRows);
+  const cpu::Dense plain = {dtype, kRows, kInner, x.view()};
+  const cpu::Weight by_row = {weight.data(), kInner, width, width, 1};
+  cpu::run(cpu::LinearArgs{plain, by_row, bias.data(), {}, true, out.data()}, all, kThreads);
+  cpu::run(cpu::OuterArgs{grad.view(), width, plain, outer.data(), sums.data()}, all, kThreads);
   out.expect_close(product, dtype, "linear");
   outer.expect_close(d_weight, dtype, "the weight's gradient");
   sums.expect_close(d_bias, dtype, "the bias's gradient");
