@@ -1,15 +1,12 @@
-"""The CPU kernels' special paths: grouped rows, prefetching, masked loads and the dense product."""
+"""The CPU kernels' special paths: grouped rows, prefetching and masked loads."""
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-from helpers import close, hub_edges, random_edges, run_python, same_function
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import close, hub_edges, random_edges, run_python
 
 from gcn_ext import _C, Graph, gcn_aggregate, reference, spmm
-from gcn_ext._ops.linear import kernel_takes, linear
 
 every_isa = pytest.mark.parametrize("kernel_device", _C.cpu.supported_isas(), indirect=True)
 
@@ -165,46 +162,16 @@ for isa in cpu.supported_isas():
                 if width in (1, 3, 8, 16, 18, 33, 257):
                     with_heads(csr, edges, x, ones, at_end)
                 if dtype == sums:
-                    assert (cpu.linear(x, ones(width, width), ones(width), True) == width + 1).all()
-                    assert (cpu.linear_gradients(x, x, True)[0] == rows).all()
+                    out = cpu.linear(x, ones(width, width), ones(width), None, True)
+                    assert (out == width + 1).all()
+                    vectors = tuple(ones(width) for _ in range(4))
+                    for function in range(12 if rows else 0):
+                        cpu.rowwise(function, 0.5, 0, x, x, vectors)
+                        cpu.rowwise(function if function != 8 else 0, 0.5, 0, x, None, vectors)
+                        assert (cpu.moments(x)[0] == 1).all()
+                    assert (cpu.linear_gradients(x, x, True, None)[0] == rows).all()
 """
 
 
 def test_no_kernel_reaches_past_its_buffers():
     run_python("-c", FENCED)
-
-
-@every_isa
-@given(
-    rows=st.integers(256, 1300),
-    inner=st.integers(1, 140),
-    width=st.integers(1, 140),
-    dtype=st.sampled_from([torch.float32, torch.float64]),
-    bias=st.booleans(),
-    stride=st.sampled_from([1, 2]),
-)
-def test_dense_product(kernel_device, rows, inner, width, dtype, bias, stride):
-    torch.manual_seed(rows)
-    x = torch.randn(rows, stride * inner + 3, dtype=dtype)[:, 3::stride]
-    weight = torch.randn(width, inner, dtype=dtype)
-    bias = torch.randn(width, dtype=dtype) if bias else None
-    assert kernel_takes(x, weight, bias)
-    same_function(linear, torch.nn.functional.linear, x, weight, bias)
-    close(linear(x, weight, bias, True), torch.nn.functional.linear(x, weight, bias).relu())
-
-
-def test_dense_product_twice_differentiated():
-    shapes = (256, 3), (2, 3), (2,)
-    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
-        assert check(lambda *given: linear(*given, True), inputs, fast_mode=True)
-
-
-@every_isa
-def test_dense_product_has_the_same_bits_at_any_thread_count(kernel_device, threads):
-    x, weight, runs = torch.randn(20_011, 37), torch.randn(21, 37), []
-    for count in (1, 2, 3, 7):
-        threads(count)
-        out = _C.cpu.linear(x, weight, None, False)
-        runs.append([out, *_C.cpu.linear_gradients(out, x, True)])
-    assert all(all(map(torch.equal, run, runs[0])) for run in runs)

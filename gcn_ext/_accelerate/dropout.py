@@ -15,7 +15,7 @@ from .._stock import named_by
 from .._torch import WATCHING, why_off
 from .classes import Change, Method, Wrapper, class_of, has_change
 from .plan import KERNEL, STOCK, Plan, record_of
-from .watch import HANDLERS, Watched, can_be_watched, is_torchs, methods_of, watching
+from .watch import HANDLERS, Handler, Watched, can_be_watched, is_torchs, methods_of, watching
 
 _NOT_ASKED = Plan(STOCK, "accelerate() has not been called with dropout=True")
 
@@ -51,7 +51,7 @@ def _dropout(
     return any_dropout(input, p, training, inplace)
 
 
-HANDLERS[torch_dropout] = _dropout
+HANDLERS[torch_dropout] = Handler(_dropout)
 
 
 class OwnDropout(Change):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.utils.checkpoint
@@ -20,13 +20,20 @@ from .edges.calls import concerns_a_tape
 
 # With fewer numbers in each input, the mode costs a model more time than our kernels save.
 LARGE = 2048
-# What to try in place of a torch function. It gets the calling module and the arguments, and gives
-# NotImplemented for a call that it leaves to torch.
-HANDLERS: dict[object, Callable[..., Any]] = {}
+HANDLERS: dict[object, "Handler"] = {}  # by the torch function
 # While this process holds parts of distributed graphs, what sees each call first, once for each.
 ACROSS_RANKS: list[Callable[..., Any]] = []
 _PASSED_ON: set[object] = set()  # functions that have turned out to need nothing of the mode
 _RUN_AGAIN = vars(torch.utils.checkpoint), vars(torch.autograd.function)
+
+
+class Handler(NamedTuple):
+    """What to try in place of a torch function."""
+
+    # It gets the calling module and the arguments, and gives NotImplemented to leave them to torch.
+    run: Callable[..., Any]
+    # It gets the mode and the positional arguments, and says quickly whether to try.
+    is_worth: Callable[["Watch", Any], bool] = lambda mode, args: True
 
 
 class Watch(OwnMode):
@@ -35,6 +42,7 @@ class Watch(OwnMode):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module, self.is_traced = module, in_dynamo()
+        self.is_for_layer = hasattr(type(module), "propagate")  # as for the network inside GINConv
         self.tape: Any = None  # while there are stand-ins, every call goes through their Tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -54,8 +62,8 @@ class Watch(OwnMode):
         return self.call(func, args, kwargs or {})
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func in HANDLERS and self.may_replace():
-            out = HANDLERS[func](self.module, *args, **kwargs)
+        if func in HANDLERS and HANDLERS[func].is_worth(self, args) and self.may_replace():
+            out = HANDLERS[func].run(self.module, *args, **kwargs)
             if out is not NotImplemented:
                 return out
         return func(*args, **kwargs)

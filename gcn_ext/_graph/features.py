@@ -3,21 +3,47 @@
 import torch
 from torch import Tensor
 
-from .topology import Edges
+from .. import _C
+from .cache import find
+from .topology import Edges, Topology
+
+# A product with a matrix this wide or more is faster as a sparse one, if no more than one of this
+# many elements is other than zero.
+_LEAST_WIDTH, _RARITY = 64, 16
 
 
 class SparseFeatures:
     """Each stored entry is an edge from its feature to its node."""
 
-    def __init__(self, edges: Edges, values: Tensor) -> None:
-        self.edges, self.values = edges, values
+    def __init__(self, edges: Edges, values: Tensor, was_dense: bool = False) -> None:
+        self.edges, self.values, self.was_dense = edges, values, was_dense
         self.shape = edges.num_targets, edges.num_sources
 
     def to_torch(self) -> Tensor:
+        """In the form that the caller gave."""
+        if self.was_dense:
+            column, row = self.edges.index.unbind()
+            return self.values.new_zeros(self.shape).index_put_((row, column), self.values)
         return torch.sparse_coo_tensor(self.edges.index.flip(0), self.values, self.shape)
 
 
 Features = Tensor | SparseFeatures
+
+
+def sparsified(x: Tensor) -> SparseFeatures | None:
+    """For a plain CPU matrix of float32 or float64 that is mostly zeros and needs no gradient.
+
+    It is read anew each time, so no edit is missed. What is kept is the order of its entries.
+    """
+    if x.requires_grad or x.shape[1] < _LEAST_WIDTH:
+        return None
+    found = _C.cpu.nonzeros(x, _RARITY) if not _C.cpu.has_zero_rows(x) else None
+    if found is None:
+        return None
+    (column, row), (rows, columns) = found[0].unbind(), x.shape
+    size = columns, rows, len(found[1]), x.device
+    edges = find(x, size, lambda like: Topology.of(column, row, columns, rows, like))
+    return SparseFeatures(edges, found[1], was_dense=True)
 
 
 def shape_of(name: str, x: object) -> torch.Size:

@@ -124,6 +124,20 @@ class Topology(Edges):
             csr = self._csr[place] = self.backend.compress(self._survey, transposed)
         return csr
 
+    def targets_in_use(self) -> int:
+        """The targets from this one on have no edges. On a GPU, this waits."""
+        targets = self.index[1]
+        return int(self.derive("last target", targets.max)) + 1 if len(targets) else 0
+
+    def trimmed(self) -> "Topology":
+        """The same edges on the CPU, without those targets."""
+
+        def make() -> Topology:
+            smaller = {"index": self.index.clone(), "num_targets": self.targets_in_use()}
+            return Topology(self._survey._replace(**smaller))  # type: ignore[arg-type]
+
+        return self.derive("trimmed", make)
+
     def in_csr_order(self, per_edge: Tensor, transposed: bool) -> Tensor:
         order = self.csr(transposed).order
         return per_edge if order is None else per_edge.index_select(0, order)

@@ -134,8 +134,7 @@ class MeanLayer(SAGEConv):
         self.relu = relu
 
     def forward(self, x: Features, graph: GraphLike, edge_weight: Tensor | None) -> Tensor:  # type: ignore[override]
-        out = sage_forward(self, x, graph, None, "mean", edge_weight)
-        return out.relu() if self.relu else out
+        return sage_forward(self, x, graph, None, "mean", edge_weight, self.relu)
 
 
 def _dropped(x: Features, rate: float, training: bool) -> Features:

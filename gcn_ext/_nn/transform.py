@@ -55,12 +55,12 @@ def affine_of(module: Any, x: Features) -> Affine | None:
     return Affine(module.weight, module.bias)
 
 
-def add_transformed(total: Tensor, module: nn.Module, x: Features) -> Tensor:
-    """total + module(x), in one pass where that is possible."""
-    affine = affine_of(module, x)
-    if affine and affine.bias is None and isinstance(x, Tensor) and total.dim() == 2:
-        return linear(x, affine.weight, total)
-    return total + applied(module, affine, x)
+def add_transformed(total: Tensor, module: nn.Module, x: Features, relu: bool = False) -> Tensor:
+    """relu?(total + module(x)), in one pass where that is possible."""
+    if affine := affine_of(module, x):
+        return linear(x, affine.weight, affine.bias, relu, total)
+    total = total + applied(module, None, x)
+    return total.relu() if relu else total
 
 
 def transform(module: nn.Module, x: Features) -> Tensor:

@@ -29,7 +29,6 @@ Count = int | torch.SymInt  # an option that may vary between the calls of a com
 _GRAPH = ["Tensor edges", "SymInt num_sources", "SymInt num_targets"]
 _SCHEMA_TYPES = {bool: "bool", int: "int", float: "float", str: "str", Count: "SymInt"}
 _LIBRARY = torch.library.Library("gcn_ext", "DEF")
-relu_backward = torch.ops.aten.threshold_backward.default
 
 
 class NoOptions(NamedTuple):

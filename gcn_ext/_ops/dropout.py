@@ -10,6 +10,7 @@ from .. import _C
 from .._graph.modes import without_own_mode
 from .._native.tensors import FLOATS
 from .dispatch import Count, Gradients, Op, Tensors
+from .zero_rows import dropout_backward
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
@@ -72,7 +73,8 @@ class _Dropout(Op[None, _Rate, Tensor]):
     def backward(
         self, edges: None, kept: Tensors, options: _Rate, needs: Sequence[bool], grads: Tensors
     ) -> Gradients:
-        return self.apply(None, (*grads, *kept), options), None
+        d_x = dropout_backward(grads[0], options.p, kept[0])
+        return self.apply(None, (*grads, *kept), options) if d_x is None else d_x, None
 
     def jvp(
         self, edges: None, tensors: Tensors, options: _Rate, out: Tensor, tangents: Tensors

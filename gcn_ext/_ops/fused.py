@@ -1,6 +1,6 @@
 """The base of ops whose kernels give only first derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -48,15 +48,27 @@ class FusedOp(Op[Edges, Options, Outputs]):
         if not (is_recorded or in_forward_ad()):
             grad = torch.zeros_like(out[0]) if grads[0] is None else grads[0]
             return self.gradients(edges, tensors, options, out, needs, (grad, *grads[1:]))
-        with torch.enable_grad():
-            # Each gets a view of its own, as some may be the same tensor or be made from another.
-            inputs = [t.view_as(t) if need else t for t, need in zip(tensors, needs, strict=True)]
-            pairs = zip(self.composed(edges, tuple(inputs), options), grads, strict=True)
-        outputs, seeds = zip(
-            *((y, g) for y, g in pairs if g is not None and y.requires_grad), strict=True
+        return recomputed_gradients(
+            lambda *given: self.composed(edges, given, options), tensors, needs, grads
         )
-        wanted = [t for t, need in zip(inputs, needs, strict=True) if need]
-        found = iter(
-            torch.autograd.grad(outputs, wanted, seeds, create_graph=is_recorded, allow_unused=True)
-        )
-        return tuple(next(found) if need else None for need in needs)
+
+
+def recomputed_gradients(
+    function: Callable[..., Outputs], tensors: Tensors, needs: Sequence[bool], grads: Tensors
+) -> Gradients:
+    """Inside a backward pass, those of function(*tensors), which autograd can follow in turn."""
+    is_recorded = torch.is_grad_enabled()
+    if not any(needs):
+        return (None,) * len(needs)
+    with torch.enable_grad():
+        # Each gets a view of its own, as some may be the same tensor or be made from another.
+        inputs = [t.view_as(t) if need else t for t, need in zip(tensors, needs, strict=True)]
+        pairs = zip(function(*inputs), grads, strict=True)
+    outputs, seeds = zip(
+        *((y, g) for y, g in pairs if g is not None and y.requires_grad), strict=True
+    )
+    wanted = [t for t, need in zip(inputs, needs, strict=True) if need]
+    found = iter(
+        torch.autograd.grad(outputs, wanted, seeds, create_graph=is_recorded, allow_unused=True)
+    )
+    return tuple(next(found) if need else None for need in needs)

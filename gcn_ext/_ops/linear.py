@@ -1,90 +1,140 @@
 """The product of node features, dense or sparse, with a layer's weight."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from .. import _C
-from .._graph.features import Features, SparseFeatures
+from .._graph.features import Features, SparseFeatures, sparsified
 from .._graph.modes import in_autocast, in_compiler, is_eager
-from .dispatch import Gradients, Op, Tensors, relu_backward
+from .._torch import light_apply
+from .dispatch import Gradients, Op, Tensors
 from .spmm import aggregate
+from .zero_rows import relu_backward
 
-# A larger weight leaves L2, and BLAS blocks for that. With few rows, the call itself dominates.
-_MAX_WEIGHTS = 1 << 17
-_MIN_ROWS = 256
-# The kernel writes its output a few columns at a time, which is slow for very long rows.
-_MAX_OUTPUTS = 512
+MIN_ROWS = 256  # with fewer, the call itself takes most of the time
+# torch's BLAS is tuned for most processors, but not for AMD's. On the others it gets dense products
+# with more weights than this. So does the compiler's, on any.
+_SMALL_WEIGHTS, _SMALL_OUTPUTS = 1 << 17, 512
+BLAS_IS_TUNED = not _C.cpu.is_amd()
 
 
-def linear(x: Features, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """relu?(x @ weight.T + bias). For dense `x`, the bias may also have the result's shape."""
+def linear(
+    x: Features,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    relu: bool = False,
+    addend: Tensor | None = None,
+    blas: bool = False,
+) -> Tensor:
+    """relu?(x @ weight.T + bias + addend). With `blas`, that gets dense rows at any size."""
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"x has {x.shape[-1]} features, but the layer has in_channels={weight.shape[1]}"
         )
+    if isinstance(x, Tensor) and takes_kernel(x, weight, bias, addend):
+        if x.dim() != 2:
+            rows = None if addend is None else addend.flatten(0, -2)
+            out = linear(x.flatten(0, -2), weight, bias, relu, rows, blas)
+            return out.view(*x.shape[:-1], -1)
+        x = x if in_compiler() else sparsified(x) or x
+        if isinstance(x, Tensor):
+            options = _Product(relu, blas or prefers_blas(weight))
+            return _LINEAR.apply(None, (x, weight, bias, addend), options)
     if isinstance(x, SparseFeatures):
-        return aggregate(x.edges, x.values, weight.t(), bias=bias, relu=relu)
-    if takes_kernel(x, weight, bias):
-        options = _Epilogue(relu, bias is not None and bias.dim() == 2)
-        return _LINEAR.apply(None, (x, weight, bias), options)
-    if bias is None or bias.dim() == 1:
-        out = torch.nn.functional.linear(x, weight, bias)
+        out = aggregate(
+            x.edges, x.values, transposed(weight), bias=bias, relu=relu and addend is None
+        )
+        if addend is None:
+            return out
     else:
-        out = torch.nn.functional.linear(x, weight) + bias
+        out = torch.nn.functional.linear(x, weight, bias)
+    out = out if addend is None else out + addend
     return out.relu() if relu else out
 
 
-def takes_kernel(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether `linear` runs this call on our kernel."""
-    is_worth_it = in_compiler() or (
-        is_eager(x, weight, bias) and x.dim() == 2 and x.shape[0] >= _MIN_ROWS
-    )
-    return is_worth_it and kernel_takes(x, weight, bias)
+def _is_small(weight: Tensor) -> bool:
+    return weight.numel() <= _SMALL_WEIGHTS and weight.shape[0] <= _SMALL_OUTPUTS
 
 
-def kernel_takes(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def prefers_blas(weight: Tensor) -> bool:
+    return BLAS_IS_TUNED and not _is_small(weight)
+
+
+def takes_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, addend: Tensor | None) -> bool:
+    """Whether `linear` runs this call on our op."""
+    if in_compiler():
+        is_worth_it = x.dim() == 2 and _is_small(weight)
+    else:
+        is_worth_it = is_eager(x, weight, bias, addend) and x.numel() >= MIN_ROWS * weight.shape[-1]
+    if not is_worth_it or weight.dim() != 2 or not weight.numel() or in_autocast():
+        return False
+    if not are_alike(x, weight, bias, addend):
+        return False
+    if bias is not None and bias.shape != weight.shape[:1]:
+        return False
+    return addend is None or addend.shape == (*x.shape[:-1], weight.shape[0])
+
+
+def are_alike(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether the CPU's dense kernels can read all of these together."""
     dtype = x.dtype
-    for tensor in (x, weight, bias):
+    for tensor in (x, *others):
         if tensor is not None and not (
             tensor.dtype == dtype and tensor.is_cpu and tensor.layout == torch.strided
         ):
             return False
-    return (
-        x.dim() == weight.dim() == 2
-        and 0 < weight.numel() <= _MAX_WEIGHTS
-        and weight.shape[0] <= _MAX_OUTPUTS
-        and dtype in (torch.float32, torch.float64)
-        and (bias is None or bias.shape[-1:] == weight.shape[:1])
-        and not in_autocast()
-    )
+    return dtype in (torch.float32, torch.float64) and not x.is_nested
 
 
-class _Epilogue(NamedTuple):
+def transposed(weight: Tensor) -> Tensor:
+    """Its gradient reaches `weight` contiguous, as from torch's products. Programs flatten that."""
+    return _transposed(weight) if is_eager(weight) else weight.t()
+
+
+class _Transposed(Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor) -> Tensor:
+        return weight.t().detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad.t().clone(memory_format=torch.contiguous_format)
+
+
+_transposed = light_apply(_Transposed)
+
+
+class _Product(NamedTuple):
     relu: bool
-    by_row: bool  # whether the bias has a row for each row of x
+    blas: bool  # unless there are rows of zeros to skip
 
 
 class _Wanted(NamedTuple):
     with_bias: bool
 
 
-class _Linear(Op[None, _Epilogue, Tensor]):
-    name, has_graph, options = "linear", False, _Epilogue
-    tensors = "Tensor x, Tensor weight, Tensor? bias"
+class _Linear(Op[None, _Product, Tensor]):
+    name, has_graph, options = "linear", False, _Product
+    tensors = "Tensor x, Tensor weight, Tensor? bias, Tensor? addend"
 
-    def run(self, edges: None, tensors: Tensors, options: _Epilogue) -> Tensor:
-        x, weight, bias = tensors
-        return _C.cpu.linear(x, weight, bias, options.relu)
+    def run(self, edges: None, tensors: Tensors, options: _Product) -> Tensor:
+        x, weight, bias, addend = tensors
+        if not options.blas or _C.cpu.has_zero_rows(x):
+            return _C.cpu.linear(x, weight, bias, addend, options.relu)
+        out = torch.nn.functional.linear(x, weight, bias)
+        out = out if addend is None else out.add_(addend)
+        return out.relu_() if options.relu else out
 
-    def fake(self, edges: None, tensors: Tensors, options: _Epilogue) -> Tensor:
-        x, weight, _ = tensors
+    def fake(self, edges: None, tensors: Tensors, options: _Product) -> Tensor:
+        x, weight, *_ = tensors
         return x.new_empty((x.shape[0], weight.shape[0]))
 
-    def keep(self, tensors: Tensors, options: _Epilogue, out: Tensor) -> Tensors:
-        x, weight, _ = tensors
+    def keep(self, tensors: Tensors, options: _Product, out: Tensor) -> Tensors:
+        x, weight, *_ = tensors
         return (
             x if weight.requires_grad else None,
             weight if x.requires_grad else None,
@@ -92,20 +142,29 @@ class _Linear(Op[None, _Epilogue, Tensor]):
         )
 
     def backward(
-        self, edges: None, kept: Tensors, options: _Epilogue, needs: Sequence[bool], grads: Tensors
+        self, edges: None, kept: Tensors, options: _Product, needs: Sequence[bool], grads: Tensors
     ) -> Gradients:
-        (x, weight, out), (grad,) = kept, grads
-        if out is not None:
-            grad = relu_backward(grad, out, 0)
-        d_x = linear(grad, weight.t()) if needs[0] else None
+        (x, weight, out), (grad,), (of_x, of_weight, of_bias, of_addend) = kept, grads, needs
+        grad = grad if out is None else relu_backward(grad, out)
+        is_direct, is_last = is_eager(grad, x, weight), not torch.is_grad_enabled()
         d_weight: Tensor | None
         d_bias: Tensor | None
-        sums = needs[2] and not options.by_row
-        if needs[1] and not torch.is_grad_enabled() and (in_compiler() or is_eager(grad, x)):
-            d_weight, d_bias = _GRADIENTS.apply(None, (grad, x), _Wanted(sums))
+        if is_direct and is_last and of_weight and (not options.blas or _C.cpu.has_zero_rows(grad)):
+            wanted = weight if of_x else None
+            d_weight, d_bias, d_x = _C.cpu.linear_gradients(grad, x, of_bias, wanted)
         else:
-            d_weight, d_bias = grad.t() @ x if needs[1] else None, grad.sum(0) if sums else None
-        return d_x, d_weight, d_bias if sums else grad if needs[2] else None
+            if of_x and (is_direct or in_compiler()):
+                d_x = self.apply(
+                    None, (grad, weight.t(), None, None), _Product(False, options.blas)
+                )
+            else:
+                d_x = grad @ weight if of_x else None
+            if of_weight and is_last and in_compiler():
+                d_weight, d_bias = _GRADIENTS.apply(None, (grad, x), _Wanted(of_bias))
+            else:
+                d_weight = grad.t() @ x if of_weight else None
+                d_bias = grad.sum(0) if of_bias else None
+        return d_x, d_weight, d_bias if of_bias else None, grad if of_addend else None
 
 
 class _LinearGradients(Op[None, _Wanted, tuple[Tensor, Tensor]]):
@@ -116,13 +175,12 @@ class _LinearGradients(Op[None, _Wanted, tuple[Tensor, Tensor]]):
 
     def run(self, edges: None, tensors: Tensors, options: _Wanted) -> tuple[Tensor, Tensor]:
         grad, x = tensors
-        return _C.cpu.linear_gradients(grad, x, options.with_bias)
+        return _C.cpu.linear_gradients(grad, x, options.with_bias, None)[:2]
 
     def fake(self, edges: None, tensors: Tensors, options: _Wanted) -> tuple[Tensor, Tensor]:
         grad, x = tensors
-        return x.new_empty((grad.shape[1], x.shape[1])), x.new_empty(
-            grad.shape[1] * options.with_bias
-        )
+        biases = grad.shape[1] if options.with_bias else 0
+        return x.new_empty((grad.shape[1], x.shape[1])), x.new_empty(biases)
 
 
 _LINEAR, _GRADIENTS = _Linear(), _LinearGradients()

@@ -12,10 +12,11 @@ from .._graph.modes import is_eager, is_learned
 from .._graph.topology import Edges, Topology
 from .._graph.weights import Derived, Values
 from .._native.tensors import check_device, check_features, sum_type
-from .dispatch import Gradients, Op, Tensors, relu_backward
+from .dispatch import Gradients, Op, Tensors
 from .heads import edge_dots
 from .normalize import WholeRows, normalize
 from .rule import PLAIN, Rule
+from .zero_rows import relu_backward, sum_of_rows
 
 if TYPE_CHECKING:
     from .._C import Matrix
@@ -103,7 +104,7 @@ class _Aggregate(Op[Edges, _Product, Tensor]):
         (weight, x, diagonal, out), (grad,) = kept or _NOTHING, grads
         transposed, relu, rule = options
         if relu:
-            grad = relu_backward(grad, out, 0)
+            grad = relu_backward(grad, out)
         d_weight = d_x = d_diagonal = d_bias = None
         if needs[0]:
             d_weight = edge_dots(edges, *((x, grad) if rule.reverse != transposed else (grad, x)))
@@ -113,7 +114,7 @@ class _Aggregate(Op[Edges, _Product, Tensor]):
         if needs[2]:
             d_diagonal = (grad.to(sum_type(grad.dtype)) * x).sum(1)
         if needs[3]:
-            d_bias = grad.sum(0, dtype=sum_type(grad.dtype))
+            d_bias = sum_of_rows(grad, sum_type(grad.dtype))
         return d_weight, d_x, d_diagonal, d_bias
 
     def jvp(
@@ -126,7 +127,7 @@ class _Aggregate(Op[Edges, _Product, Tensor]):
             change = change + self.apply(edges, (d_weight, x, None, None), linear)
         if d_diagonal is not None:
             change = change + (d_diagonal.unsqueeze(1) * x).to(x.dtype)
-        return relu_backward(change, out, 0) if options.relu else change
+        return relu_backward(change, out) if options.relu else change
 
     def vmap(
         self, edges: Edges, tensors: Tensors, options: _Product, dims: Sequence[int | None]

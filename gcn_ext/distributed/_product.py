@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .._native.tensors import sum_type
-from .._ops.dispatch import relu_backward
 from .._ops.heads import edge_dots
 from .._ops.spmm import aggregate
+from .._ops.zero_rows import relu_backward
 from ._shard import Shard
 
 
@@ -94,7 +94,7 @@ class _Product(Function):
         with shard.ranks.within(ctx.call):
             x, halo, out = shard.ledger.agree_on_backward(ctx)
             if out is not None:
-                grad = relu_backward(grad, out, 0)
+                grad = relu_backward(grad, out)
             if needs[3]:
                 d_x = _multiply(shard, ctx.blocks, grad, not ctx.transposed, None)[0]
             if needs[0] or needs[1]:
