@@ -119,7 +119,10 @@ def test_what_has_moved_is_reported_and_restored(entry):
             return {names[0] for names in torch_ops(lambda: model(x))} & {op, "matmul"}
 
         assert not torchs()
-        assert report(model)[entry] == "accelerated"
+        # Once gcn_ext.distributed is imported, a norm has its entry under its own name.
+        assert [said for key, said in report(model).items() if key.endswith(entry)] == [
+            "accelerated"
+        ]
         restore(model)
         assert torchs()
 

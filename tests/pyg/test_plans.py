@@ -150,7 +150,7 @@ def test_the_report_covers_dropout_and_dense_work():
     assert report(accelerate(model)) == {"dropout()": not_asked, "drop": not_asked}
     accelerate(model, dropout=True)(torch.randn(3, 8))
     assert report(model) == {"dropout()": "accelerated", "drop": "accelerated"}
-    model.decode(torch.randn(300, 8))
+    model.decode(torch.randn(1 << 20, 8))
     assert report(model)["linear()"] == "accelerated"
     model.to("meta")(torch.randn(3, 8, device="meta"))
     assert report(model)["drop"] == "unchanged: our dropout is for dense floats on the CPU"
@@ -169,7 +169,7 @@ sys.modules["torch_geometric"] = None
 import pickle, torch, gcn_ext
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout())
 model = pickle.loads(pickle.dumps(gcn_ext.accelerate(model, dropout=True)))
-model(torch.randn(300, 8))
+model(torch.randn(1 << 20, 8))
 print(gcn_ext.report(model), type(gcn_ext.restore(model)) is torch.nn.Sequential)
 """
 
