@@ -77,6 +77,12 @@ def judge_tests(status: int, output: str) -> Verdict:
     return Verdict(failed or not ran or " failed" in counts or " error" in counts, gaps)
 
 
+def judge_machine_code(status: int, output: str) -> Verdict:
+    if status == 0 and "needs cuobjdump" in output:
+        return Verdict(False, ["it did not run, because cuobjdump was not found"])
+    return judge_tests(status, output)
+
+
 def judge_sanitizer(status: int, output: str) -> Verdict:
     if status == 127:  # from env
         return Verdict(False, ["it did not run, because compute-sanitizer was not found"])
@@ -133,7 +139,7 @@ def stages(device: str, graphs: list[str], folder: Path) -> list[Stage]:
     first = tests("every-launch", "-m", marker, "tests/cuda/test_kernels.py::test_every_launch")
     checks = [
         tests("tests", "-m", marker, "--ignore=tests/distributed", *workers),
-        tests("machine-code", "tests/cuda/test_machine_code.py"),
+        tests("machine-code", "tests/cuda/test_machine_code.py")._replace(judge=judge_machine_code),
         tests("one-rank", "tests/distributed/test_one_rank.py", "-k", backend),
     ]
     if on_gpu:

@@ -192,6 +192,13 @@ def test_what_a_sanitizer_says(check, monkeypatch, tmp_path, tool, status, outpu
     assert check.run(step_of(check, tool), 60, 60)["verdict"] == verdict
 
 
+def test_a_missing_cuobjdump_is_a_gap_and_no_failure(check):
+    judge, skipped = step_of(check, "machine-code").judge, "\n===== 3 skipped in 0.06s ====="
+    failed, gaps = judge(0, f"SKIPPED [1] needs cuobjdump{skipped}")
+    assert (failed, len(gaps)) == (False, 1)
+    assert judge(0, skipped).failed
+
+
 def test_a_race_says_what_it_left_out(script, check, monkeypatch, capsys):
     race, words = script("gpu_race"), "star.txt --device=cpu --json=race.json --cases layer build"
     monkeypatch.setattr(race.bench._suite, "bandwidth", lambda _: 1e10)
