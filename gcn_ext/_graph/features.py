@@ -15,15 +15,11 @@ _LEAST_WIDTH, _RARITY = 64, 16
 class SparseFeatures:
     """Each stored entry is an edge from its feature to its node."""
 
-    def __init__(self, edges: Edges, values: Tensor, was_dense: bool = False) -> None:
-        self.edges, self.values, self.was_dense = edges, values, was_dense
+    def __init__(self, edges: Edges, values: Tensor) -> None:
+        self.edges, self.values = edges, values
         self.shape = edges.num_targets, edges.num_sources
 
     def to_torch(self) -> Tensor:
-        """In the form that the caller gave."""
-        if self.was_dense:
-            column, row = self.edges.index.unbind()
-            return self.values.new_zeros(self.shape).index_put_((row, column), self.values)
         return torch.sparse_coo_tensor(self.edges.index.flip(0), self.values, self.shape)
 
 
@@ -43,7 +39,7 @@ def sparsified(x: Tensor) -> SparseFeatures | None:
     (column, row), (rows, columns) = found[0].unbind(), x.shape
     size = columns, rows, len(found[1]), x.device
     edges = find(x, size, lambda like: Topology.of(column, row, columns, rows, like))
-    return SparseFeatures(edges, found[1], was_dense=True)
+    return SparseFeatures(edges, found[1])
 
 
 def shape_of(name: str, x: object) -> torch.Size:
