@@ -74,8 +74,12 @@ wheel: $(VENV)/has-tools
 	  --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 
-ARM_SOURCES := tests/native/kernels.cpp $(filter-out %/isa_avx2.cpp %/isa_avx512.cpp,$(wildcard csrc/cpu/*.cpp))
-ARM_OBJECTS := $(ARM_SOURCES:%.cpp=build/arm/%.o)
+ARM_SOURCES := tests/native/kernels.cpp $(wildcard csrc/cpu/*.cpp)
+ARM_KERNELS := $(wildcard csrc/cpu/kernels/*.cpp)
+ARM_OBJECTS := $(ARM_SOURCES:%.cpp=build/arm/%.o) \
+  $(foreach isa,neon portable,$(ARM_KERNELS:%.cpp=build/arm/%.$(isa).o))
+ARM_COMPILE = mkdir -p $(@D) && \
+  $(ARM_CXX) -std=c++17 -O3 -fopenmp -ffp-contract=off -Wall -Wextra -Icsrc -MMD -MP -c $< -o $@
 
 test-arm: build/arm/kernels
 	$(ARM_RUN) $<
@@ -83,9 +87,14 @@ test-arm: build/arm/kernels
 build/arm/kernels: $(ARM_OBJECTS)
 	$(ARM_CXX) -fopenmp $^ -o $@
 
+build/arm/%.neon.o: %.cpp
+	$(ARM_COMPILE) -DGCN_ISA=neon -DGCN_NEON
+
+build/arm/%.portable.o: %.cpp
+	$(ARM_COMPILE) -DGCN_ISA=portable
+
 build/arm/%.o: %.cpp
-	@mkdir -p $(@D)
-	$(ARM_CXX) -std=c++17 -O3 -fopenmp -ffp-contract=off -Wall -Wextra -Icsrc -MMD -MP -c $< -o $@
+	$(ARM_COMPILE)
 
 -include $(ARM_OBJECTS:.o=.d)
 

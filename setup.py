@@ -27,8 +27,8 @@ ISAS: dict[str, dict[str, list[str]]] = {
         "avx512": [*AVX, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
         "avx2": AVX,
     },
-    "aarch64": {"neon": []},
-    "arm64": {"neon": []},
+    "aarch64": {"neon": ["-DGCN_NEON"]},
+    "arm64": {"neon": ["-DGCN_NEON"]},
 }
 CUDA_ARCHS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]  # Turing to Blackwell
 # Apple's compiler ships no OpenMP, so there the kernels use one thread.
@@ -60,7 +60,7 @@ def cuda_targets(nvcc: str) -> list[str]:
     return [f"sm_{arch}" for arch in archs] + [f"compute_{archs[-1]}"]
 
 
-def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
+def build_commands() -> tuple[list[tuple[Path, list[str]]], list[str]]:
     """The command that compiles each source, and the one that links them."""
     cxx = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++17", "-O3"]
@@ -74,8 +74,10 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
 
     # The slowest files come first, so that no core idles at the end.
     isas: dict[str, list[str]] = ISAS.get(platform.machine(), {}) | {"portable": []}
-    commands = {SOURCES / f"cpu/isa_{name}.cpp": [*host, *flags] for name, flags in isas.items()}
-    commands[SOURCES / "python/module.cpp"] = module
+    kernels = sorted(SOURCES.glob("cpu/kernels/*.cpp"), key=lambda path: -path.stat().st_size)
+    commands = [(SOURCES / "python/module.cpp", module)]
+    for source in kernels:
+        commands += [(source, [*host, *flags, f"-DGCN_ISA={name}"]) for name, flags in isas.items()]
     if nvcc := find_nvcc():
         targets = cuda_targets(nvcc)
         driver = [nvcc, "-ccbin", cxx[-1]] if "CXX" in os.environ else [nvcc]
@@ -87,19 +89,17 @@ def build_commands() -> tuple[dict[Path, list[str]], list[str]]:
             "-Xfatbin=-compress-all",
             "-Xcompiler=-fPIC,-fvisibility=hidden",
         ]
-        commands.update(dict.fromkeys(sorted(SOURCES.glob("cuda/*.cu")), device))
+        commands += [(source, device) for source in sorted(SOURCES.glob("cuda/*.cu"))]
         module.append(f'-DGCN_EXT_WITH_CUDA="{" ".join(targets)}"')
         # A private, static runtime lets the module load beside any torch, and without a driver.
         link = [*driver, "-shared", "-cudart=static", "-Xcompiler=-fopenmp"]
         link += ["-Xlinker=--exclude-libs=ALL"]
 
-    for source in sorted(SOURCES.glob("cpu/*.cpp")):
-        if not source.stem.startswith("isa_"):
-            commands[source] = host
+    commands += [(source, host) for source in sorted(SOURCES.glob("cpu/*.cpp"))]
     return commands, link
 
 
-def ninja_file(commands: dict[Path, list[str]], link: list[str]) -> str:
+def ninja_file(commands: list[tuple[Path, list[str]]], link: list[str]) -> str:
     def quote(words: list[str]) -> str:
         return shlex.join(words).replace("$", "$$")
 
@@ -109,7 +109,7 @@ def ninja_file(commands: dict[Path, list[str]], link: list[str]) -> str:
         f"rule link\n  command = {quote(link)} $in -o $out\n  description = linking",
     ]
     objects = []
-    for source, command in commands.items():
+    for source, command in commands:
         # Named by its command, an object outlives a build for another Python or without CUDA.
         objects.append(f"{source.name}.{hashlib.sha256(quote(command).encode()).hexdigest()[:8]}.o")
         lines.append(f"build {objects[-1]}: compile {os.path.relpath(source, BUILD)}")

@@ -61,46 +61,6 @@ struct OuterArgs {
   void* sums;  // [a_width] or null
 };
 
-// gcn_ext/_ops/zero_rows.py lists these in the same order.
-enum class Function : int {
-  kRelu,  // the gradients of the first three read the function's result as `x`
-  kTanh,
-  kSigmoid,
-  kLeakyRelu,
-  kElu,
-  kSilu,
-  kGelu,
-  kSoftplus,
-  kDropout,     // only its gradient, which does not read `x`
-  kColumnNorm,  // with fixed statistics
-  kBatchNorm,   // with those of `x`, which its gradient allows for
-  kRowNorm,
-};
-
-// out = function(x) or, with `grad`, the gradient of x. All the matrices are contiguous.
-struct RowwiseArgs {
-  Dtype dtype;
-  int64_t rows, width;
-  Function function;
-  double number;  // a leaky ReLU's slope, an ELU's alpha, dropout's rate or a row norm's eps
-  uint64_t key;   // as in DropoutArgs
-  const void *x = {}, *grad = {};
-  const void *mean = {}, *scale = {};   // [width]: the columns' mean, and 1 / their deviation
-  const void *weight = {}, *bias = {};  // [width], with any norm
-  void* out = {};
-  void* sums = {};  // [2, width]: the gradients of a norm's weight and bias
-
-  bool is_norm() const { return function >= Function::kColumnNorm; }
-};
-
-// Of each column of a contiguous matrix with at least one row. The variance is the biased one.
-struct MomentsArgs {
-  Dtype dtype;
-  int64_t rows, width;
-  const void* x;
-  void *mean, *variance;  // [width]
-};
-
 // total += x
 struct AddArgs {
   Dtype dtype;
@@ -112,8 +72,6 @@ struct AddArgs {
 struct LiveRows;
 void run(const LinearArgs& args, const LiveRows& of_x, int threads);
 void run(const OuterArgs& args, const LiveRows& of_a, int threads);
-void run(const RowwiseArgs& args, int threads);
-void run(const MomentsArgs& args, int threads);
 void add_live_rows(const AddArgs& args, int threads);
 
 // The rest means nothing unless the edges are in range.

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "api.h"
-#include "isa.h"
+#include "jobs.h"
 #include "live_rows.h"
 #include "memory.h"
 #include "rows.h"
@@ -13,11 +13,12 @@ namespace {
 
 // split(task) must call task(first, last) for each share of the work.
 template <class Args, class Split>
-void run_shares(ShareKernel<Args> kernel, const Args& args, const Split& split) {
+void run_shares(const Args& args, const Split& split) {
   std::atomic<bool> failed{false};
   split([&](int64_t first, int64_t last) {
     try {
-      kernel(args, {first, last, aligned_array<char>(space_bytes(args.width)).get()});
+      GCN_ACTIVE(ShareKernel<Args>::template run)(
+          args, {first, last, aligned_array<char>(space_bytes(args.width)).get()});
     } catch (const std::bad_alloc&) {  // which may not leave a thread
       failed = true;
     }
@@ -27,11 +28,10 @@ void run_shares(ShareKernel<Args> kernel, const Args& args, const Split& split) 
 
 // Each share starts at a multiple of `step` rows.
 template <class Args>
-void run_rows(ShareKernel<Args> kernel, const Args& args, void* out, int threads,
-              int64_t step = 1) {
+void run_rows(const Args& args, void* out, int threads, int64_t step = 1) {
   if (out) prefer_huge_pages(out, args.csr.rows * args.width * size_of(args.dtype));
   const auto rounded = [&](int64_t row) { return row == args.csr.rows ? row : row / step * step; };
-  run_shares(kernel, args, [&](const auto& task) {
+  run_shares(args, [&](const auto& task) {
     // An entry costs several times what it does in a plain product.
     parallel_rows(args.csr, 4 * args.width, threads,
                   [&](int64_t first, int64_t last) { task(rounded(first), rounded(last)); });
@@ -75,9 +75,9 @@ class LivePass {
 
 // For `count` rows or edges of equal cost.
 template <class Args>
-void run_evenly(ShareKernel<Args> kernel, const Args& args, int64_t count, int threads) {
+void run_evenly(const Args& args, int64_t count, int threads) {
   const int tasks = threads_for(count * std::max<int64_t>(args.width, 16), 1 << 15, threads);
-  run_shares(kernel, args, [&](const auto& task) {
+  run_shares(args, [&](const auto& task) {
     parallel_ranges(count, tasks, threads,
                     [&](int64_t, int64_t first, int64_t last) { task(first, last); });
   });
@@ -88,7 +88,7 @@ void run_evenly(ShareKernel<Args> kernel, const Args& args, int64_t count, int t
 void run(const ReduceArgs& args, int threads) {
   if (args.ties)
     prefer_huge_pages(args.ties, args.csr.rows * args.width * size_of(sum_type(args.dtype)));
-  run_rows(active_isa().reduce, args, args.out, threads);
+  run_rows(args, args.out, threads);
 }
 
 void run(const ReduceBackwardArgs& given, int threads) {
@@ -96,25 +96,20 @@ void run(const ReduceBackwardArgs& given, int threads) {
   const LivePass pass(args.csr, args.grad, args.dtype, args.width, true, true, threads);
   const int64_t row_bytes = args.width * size_of(args.dtype);
   pass.clear_rows(args.d_x, row_bytes), pass.clear_edges(args.d_edge, args.csr.entries, row_bytes);
-  run_rows(active_isa().reduce_backward, args, nullptr, threads);
+  run_rows(args, nullptr, threads);
 }
 
 void run(const HeadDotsArgs& args, int threads) {
   prefer_huge_pages(args.out, args.edges * args.heads * size_of(sum_type(args.dtype)));
-  run_evenly(active_isa().head_dots, args, args.edges, threads);
+  run_evenly(args, args.edges, threads);
 }
 
-void run(const SoftmaxArgs& args, int threads) {
-  run_rows(active_isa().softmax, args, nullptr, threads);
-}
+void run(const SoftmaxArgs& args, int threads) { run_rows(args, nullptr, threads); }
 
-void run(const AttentionArgs& args, int threads) {
-  run_rows(active_isa().attention, args, args.out, threads);
-}
+void run(const AttentionArgs& args, int threads) { run_rows(args, args.out, threads); }
 
 void run(const AttentionBackwardArgs& given, int threads) {
-  const auto kernel = active_isa().attention_backward;
-  if (given.pass == Pass::kDeltas) return run_evenly(kernel, given, given.csr.rows, threads);
+  if (given.pass == Pass::kDeltas) return run_evenly(given, given.csr.rows, threads);
   AttentionBackwardArgs args = given;
   const bool by_source = args.pass == Pass::kSources;
   const LivePass pass(args.csr, args.grad, args.dtype, args.width, by_source, !args.d_scores,
@@ -130,7 +125,7 @@ void run(const AttentionBackwardArgs& given, int threads) {
   } else if (args.d_att) {
     pass.clear_rows(args.d_att, args.width * sum_bytes, kAttRows);
   }
-  run_rows(kernel, args, nullptr, threads, args.d_att ? kAttRows : 1);
+  run_rows(args, nullptr, threads, args.d_att ? kAttRows : 1);
 }
 
 }  // namespace gcn::cpu

@@ -1,40 +1,28 @@
 #include "isa.h"
 
 #include <atomic>
-#include <vector>
+#include <iterator>
 
 namespace gcn::cpu {
-namespace {
 
-std::vector<const Kernels*> detect() {
-  std::vector<const Kernels*> found;
+int supported_isas() {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("f16c")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
-      found.push_back(&kAvx512);
-    }
-    found.push_back(&kAvx2);
-  }
-#elif defined(__aarch64__)
-  found.push_back(&kNeon);
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("f16c");
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return 1 + avx2 + (avx2 && avx512);
+#else
+  return static_cast<int>(std::size(kIsas));
 #endif
-  found.push_back(&kPortable);
-  return found;
 }
 
-const std::vector<const Kernels*> supported = detect();
-std::atomic<const Kernels*> active{supported.front()};
+static std::atomic<int> active{supported_isas() - 1};
 
-}  // namespace
+int active_isa() { return active; }
 
-const Kernels* supported_isa(int index) {
-  return index < static_cast<int>(supported.size()) ? supported[index] : nullptr;
-}
-
-const Kernels& active_isa() { return *active; }
+void activate_isa(int place) { active = place; }
 
 bool is_amd() {
 #ifdef __x86_64__
@@ -43,7 +31,5 @@ bool is_amd() {
   return false;
 #endif
 }
-
-void activate_isa(const Kernels& kernels) { active = &kernels; }
 
 }  // namespace gcn::cpu

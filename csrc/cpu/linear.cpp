@@ -42,7 +42,7 @@ class Panels {
       for (int64_t panel = 0; panel < panels_.count; ++panel) {
         const int64_t column = panels_.first(panel), span = panels_.span_of(panel);
         // Each panel fetches its share of the next block of rows.
-        active_isa().multiply(
+        GCN_ACTIVE(multiply_kernel)(
             {sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64, rows, count, span, at(x.data, k),
              x.stride, 1, values_.get() + column * inner + k * span, span, step > 0,
              is_last ? at(bias, column) : nullptr, is_last ? at(addend.data, column) : nullptr,

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "isa.h"
+#include "jobs.h"
 #include "memory.h"
 #include "rows.h"
 
@@ -17,7 +17,7 @@ bool is_live_row(Rows x, Dtype dtype, int64_t row, int64_t width) {
                          : size == 4 ? 0x80000000'80000000
                                      : 0x8000'8000'8000'8000;
   const char* from = static_cast<const char*>(x.data) + row * x.stride * size;
-  return active_isa().has_nonzero(from, width * size, ~signs);
+  return GCN_ACTIVE(has_nonzero_kernel)(from, width * size, ~signs);
 }
 
 }  // namespace
@@ -54,7 +54,8 @@ std::optional<std::vector<Nonzeros>> find_nonzeros(Rows x, Dtype dtype, int64_t 
   };
   std::vector<int32_t> columns(width);
   for (int64_t k = 0, found = 0; k < samples; ++k) {
-    found += active_isa().nonzero_columns(dtype, row_at(rows * k / samples), width, columns.data());
+    found += GCN_ACTIVE(nonzero_columns_kernel)(dtype, row_at(rows * k / samples), width,
+                                                columns.data());
     if (found * rarity > samples * width) return std::nullopt;
   }
   // The sample may have missed the fuller rows.
@@ -66,7 +67,7 @@ std::optional<std::vector<Nonzeros>> find_nonzeros(Rows x, Dtype dtype, int64_t 
     std::vector<int32_t> found(width);
     int64_t unpaid = 0;
     for (int64_t row = rows * part / count; row < rows * (part + 1) / count; ++row) {
-      const int64_t n = active_isa().nonzero_columns(dtype, row_at(row), width, found.data());
+      const int64_t n = GCN_ACTIVE(nonzero_columns_kernel)(dtype, row_at(row), width, found.data());
       mine.row.insert(mine.row.end(), n, static_cast<int32_t>(row));
       mine.column.insert(mine.column.end(), found.begin(), found.begin() + n);
       mine.value.resize(mine.row.size() * size);

@@ -49,14 +49,14 @@ void outer(const OuterArgs& args, const LiveRows& live, int threads) {
         block.copy(b.values, width, right, b_stride);
         block.copy({static_cast<const T*>(args.a.data) + top, args.a.stride}, tall, left, a_stride);
         if (args.sums) {
-          active_isa().multiply({b.dtype, 1, block.count, tall, &one, 0, 0, left, a_stride, false,
-                                 nullptr, sums, 0, false, sums, 0});
+          GCN_ACTIVE(multiply_kernel)({b.dtype, 1, block.count, tall, &one, 0, 0, left, a_stride,
+                                       false, nullptr, sums, 0, false, sums, 0});
         }
         for (int64_t panel = 0; panel < panels.count; ++panel) {
           T* const to = product + panels.first(panel);
-          active_isa().multiply({b.dtype, tall, block.count, panels.span_of(panel), left, 1,
-                                 a_stride, right + panels.first(panel), b_stride, false, nullptr,
-                                 to, width, false, to, width});
+          GCN_ACTIVE(multiply_kernel)({b.dtype, tall, block.count, panels.span_of(panel), left, 1,
+                                       a_stride, right + panels.first(panel), b_stride, false,
+                                       nullptr, to, width, false, to, width});
         }
       }
     }

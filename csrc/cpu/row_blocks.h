@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "isa.h"
+#include "jobs.h"
 #include "live_rows.h"
 #include "memory.h"
 #include "parallel.h"
@@ -62,11 +62,16 @@ class RowBlock {
   }
 };
 
+inline int64_t panel_bytes() {
+  const IsaTraits isa = kIsas[active_isa()];
+  return isa.bytes * (isa.registers > 16 ? 4 : 2);
+}
+
 // Cuts some columns into the panels that the kernel takes at a time. The last also has those that
 // would fill no more than half of another.
 template <class T>
 struct Columns {
-  const int64_t width, span = active_isa().panel_bytes / sizeof(T);
+  const int64_t width, span = panel_bytes() / sizeof(T);
   const int64_t count = std::max<int64_t>((width + span / 2 - 1) / span, 1);
 
   explicit Columns(int64_t columns) : width(columns) {}

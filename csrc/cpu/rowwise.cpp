@@ -1,4 +1,6 @@
 // Splits norms and activations over threads. Their gradients visit only the live rows.
+#include "rowwise.h"
+
 #include <vector>
 
 #include "row_blocks.h"
@@ -13,7 +15,7 @@ void run_ranges(const RowwiseArgs& args, RowwiseJob job, const LiveRows& live, i
     end = live.is_all() ? last : first + 1;
     while (end < last && live[end] == live[end - 1] + 1) ++end;
     job.first = live[first], job.last = live[end - 1] + 1;
-    active_isa().rowwise(args, job);
+    GCN_ACTIVE(rowwise_kernel)(args, job);
   }
 }
 

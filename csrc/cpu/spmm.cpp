@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "api.h"
-#include "isa.h"
+#include "jobs.h"
 #include "live_rows.h"
 #include "memory.h"
 #include "rows.h"
@@ -38,9 +38,9 @@ class Product {
   void operator()(int64_t first, int64_t last) const {
     RowRange range = range_;
     range.first = first, range.last = std::clamp(far_rows_, first, last);
-    if (range.first < range.last) active_isa().spmm(args_, range);
+    if (range.first < range.last) GCN_ACTIVE(spmm_kernel)(args_, range);
     range.first = range.last, range.last = last, range.far = false;
-    if (range.first < range.last) active_isa().spmm(args_, range);
+    if (range.first < range.last) GCN_ACTIVE(spmm_kernel)(args_, range);
   }
 };
 
@@ -85,8 +85,8 @@ void multiply_tiles(const SpmmArgs& args, const SpmmPlan& plan, int64_t bytes, i
       char* const copy = copies.get() + (is_shared ? task / parts : task) * spacing;
       SpmmArgs tile = columns_of(args, column, std::min(columns, args.width - column));
       if (copies_tile) {
-        active_isa().copy_tile(tile, plan.column_scale, is_shared ? rows * part / parts : 0,
-                               is_shared ? rows * (part + 1) / parts : rows, copy, columns);
+        GCN_ACTIVE(tile_kernel)(tile, plan.column_scale, is_shared ? rows * part / parts : 0,
+                                is_shared ? rows * (part + 1) / parts : rows, copy, columns);
       }
       if (!multiplies) return;
       tile.x = {copy, columns};

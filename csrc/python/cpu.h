@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cpu/api.h"
+#include "../cpu/rowwise.h"
 #include "graph.h"
 
 namespace gcn::python {

@@ -18,13 +18,13 @@ namespace {
 void bind_cpu(py::module_ m) {
   m.def("supported_isas", [] {
     py::list names;
-    for (int i = 0; cpu::supported_isa(i); ++i) names.append(cpu::supported_isa(i)->name);
+    for (int i = cpu::supported_isas(); i-- > 0;) names.append(cpu::kIsas[i].name);
     return names;
   });
-  m.def("active_isa", [] { return cpu::active_isa().name; });
+  m.def("active_isa", [] { return cpu::kIsas[cpu::active_isa()].name; });
   m.def("activate_isa", [](const std::string& name) {
-    for (int i = 0; const cpu::Kernels* kernels = cpu::supported_isa(i); ++i) {
-      if (name == kernels->name) return cpu::activate_isa(*kernels);
+    for (int i = 0; i < cpu::supported_isas(); ++i) {
+      if (name == cpu::kIsas[i].name) return cpu::activate_isa(i);
     }
     throw std::invalid_argument("this CPU does not run " + name);
   });

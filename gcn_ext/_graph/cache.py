@@ -118,6 +118,20 @@ def _find_index(index: Tensor, sources: int, targets: int) -> Topology:
     return topology_between(source, target, sources, targets)
 
 
+def grouped_by(index: Tensor, count: int) -> Topology:
+    """The graph with an edge from each place in `index` to the node that it names.
+
+    Its aggregations are scatters, and their transpose is a gather.
+    """
+
+    def read(like: Topology | None) -> Topology:
+        places = torch.arange(length, dtype=torch.int32, device=index.device)
+        return Topology.of(places, index, length, count, like)
+
+    length = index.shape[0]
+    return find(index, (length, count, length, index.device), read)
+
+
 def topology_between(source: Tensor, target: Tensor, sources: int, targets: int) -> Topology:
     """For the two rows of an edge_index, which may have been made apart."""
     size = sources, targets, source.shape[0], source.device

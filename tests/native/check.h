@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cpu/api.h"
-#include "cpu/isa.h"
+#include "cpu/jobs.h"
 
 namespace gcn::test {
 

@@ -337,14 +337,14 @@ void test_all(const std::string& isa, Dtype dtype) {
 
 int main() {
   using namespace gcn;
-  for (int i = 0; const cpu::Kernels* kernels = cpu::supported_isa(i); ++i) {
-    cpu::activate_isa(*kernels);
+  for (int isa = 0; isa < cpu::supported_isas(); ++isa) {
+    cpu::activate_isa(isa);
     const int64_t checks = test::checks, failures = test::failures;
     for (const Dtype dtype :
          {Dtype::kFloat32, Dtype::kFloat64, Dtype::kFloat16, Dtype::kBFloat16}) {
-      test::test_all(kernels->name, dtype);
+      test::test_all(cpu::kIsas[isa].name, dtype);
     }
-    std::printf("%s: %ld checks, %ld failed\n", kernels->name, test::checks - checks,
+    std::printf("%s: %ld checks, %ld failed\n", cpu::kIsas[isa].name, test::checks - checks,
                 test::failures - failures);
   }
   return test::failures > 0;

@@ -1,7 +1,7 @@
 // The formats in which features are stored, and their conversion to the type of sums.
 #pragma once
 
-#include "../args.h"
+#include "../../args.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>

@@ -1,10 +1,8 @@
 // A dense product of small blocks, compiled once for each instruction set.
 //
 // Each output is one chain of multiply-adds in the order of k, so any tiling gives the same bits.
-#pragma once
-
+#include "../jobs.h"
 #include "columns.h"
-#include "isa.h"
 
 namespace gcn::cpu {
 namespace {
@@ -114,4 +112,11 @@ void multiply_block(const Block& p) {
 }
 
 }  // namespace
+
+template <Isa kIsa>
+void multiply_kernel(const Block& block) {
+  multiply_block<kTraits<kIsa>.bytes, kTraits<kIsa>.registers>(block);
+}
+template void multiply_kernel<Isa::GCN_ISA>(const Block&);
+
 }  // namespace gcn::cpu

@@ -3,9 +3,7 @@
 // One thread owns a row. For a batch of edges it finds the scores, their softmax and the weighted
 // sums. The forward pass stores nothing for an edge, so the pass over the sources works the weights
 // out again. That one leaves each score's gradient in per_edge, for the targets to sum.
-#pragma once
-
-#include "softmax_kernel.h"
+#include "softmax.h"
 
 namespace gcn::cpu {
 namespace {
@@ -300,4 +298,8 @@ class AttentionKernel {
 };
 
 }  // namespace
+
+GCN_SHARE_KERNEL(AttentionKernel, AttentionArgs);
+GCN_SHARE_KERNEL(AttentionKernel, AttentionBackwardArgs);
+
 }  // namespace gcn::cpu

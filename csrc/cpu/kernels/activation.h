@@ -1,7 +1,7 @@
 // The activations and their derivatives, on whole vectors, to a few units in the last place.
 #pragma once
 
-#include "api.h"
+#include "../rowwise.h"
 #include "simd.h"
 
 namespace gcn::cpu {

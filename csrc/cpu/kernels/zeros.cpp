@@ -1,6 +1,5 @@
 // Searches a row for elements other than zero, compiled once for each instruction set.
-#pragma once
-
+#include "../jobs.h"
 #include "simd.h"
 
 namespace gcn::cpu {
@@ -58,4 +57,17 @@ int64_t nonzero_columns(Dtype dtype, const void* row, int64_t width, int32_t* co
 }
 
 }  // namespace
+
+template <Isa kIsa>
+bool has_nonzero_kernel(const void* data, int64_t bytes, uint64_t mask) {
+  return has_nonzero<kTraits<kIsa>.bytes>(data, bytes, mask);
+}
+template bool has_nonzero_kernel<Isa::GCN_ISA>(const void*, int64_t, uint64_t);
+
+template <Isa kIsa>
+int64_t nonzero_columns_kernel(Dtype dtype, const void* row, int64_t width, int32_t* columns) {
+  return nonzero_columns(dtype, row, width, columns);
+}
+template int64_t nonzero_columns_kernel<Isa::GCN_ISA>(Dtype, const void*, int64_t, int32_t*);
+
 }  // namespace gcn::cpu

@@ -1,9 +1,7 @@
 // Norms, activations and their gradients on a range of rows, compiled once for each instruction
 // set.
-#pragma once
-
 #include "activation.h"
-#include "dropout_kernel.h"
+#include "dropout.h"
 
 namespace gcn::cpu {
 namespace {
@@ -142,4 +140,11 @@ void run_rowwise(const RowwiseArgs& args, const RowwiseJob& job) {
 }
 
 }  // namespace
+
+template <Isa kIsa>
+void rowwise_kernel(const RowwiseArgs& args, const RowwiseJob& job) {
+  run_rowwise<kTraits<kIsa>.bytes>(args, job);
+}
+template void rowwise_kernel<Isa::GCN_ISA>(const RowwiseArgs&, const RowwiseJob&);
+
 }  // namespace gcn::cpu

@@ -1,7 +1,5 @@
 // Messages with a weight for each head or with edge features, and their sum, max or min; compiled
 // once for each instruction set. One thread owns a row, so the thread count changes no bit.
-#pragma once
-
 #include "heads.h"
 
 namespace gcn::cpu {
@@ -211,4 +209,9 @@ class MessageKernel {
 };
 
 }  // namespace
+
+GCN_SHARE_KERNEL(MessageKernel, ReduceArgs);
+GCN_SHARE_KERNEL(MessageKernel, ReduceBackwardArgs);
+GCN_SHARE_KERNEL(MessageKernel, HeadDotsArgs);
+
 }  // namespace gcn::cpu

@@ -1,8 +1,6 @@
 // The SDDMM kernel, compiled once for each instruction set. It walks the edge list as the caller
 // gave it, so the work is even and the output needs no permutation.
-#pragma once
-
-#include "../args.h"
+#include "../jobs.h"
 #include "simd.h"
 
 namespace gcn::cpu {
@@ -52,4 +50,11 @@ void sddmm_edges(const SddmmArgs& args, int64_t first, int64_t last) {
 }
 
 }  // namespace
+
+template <Isa kIsa>
+void sddmm_kernel(const SddmmArgs& args, int64_t first, int64_t last) {
+  sddmm_edges<kTraits<kIsa>.bytes>(args, first, last);
+}
+template void sddmm_kernel<Isa::GCN_ISA>(const SddmmArgs&, int64_t, int64_t);
+
 }  // namespace gcn::cpu

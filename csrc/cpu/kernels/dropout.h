@@ -4,7 +4,7 @@
 // the Philox counters from 32 b: first the low 64 bits of each one's result, and then the high.
 #pragma once
 
-#include "isa.h"
+#include "../jobs.h"
 #include "philox.h"
 #include "simd.h"
 

@@ -4,7 +4,7 @@
 // whole rows faster than it gives the same rows a block of columns at a time.
 #pragma once
 
-#include "isa.h"
+#include "../jobs.h"
 #include "simd.h"
 
 namespace gcn::cpu {

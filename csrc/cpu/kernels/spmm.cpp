@@ -3,10 +3,8 @@
 // One thread owns a whole output row and keeps it in registers if it fits. The order of
 // a row's sum depends only on its length and the width, so any split of the rows, and any order of
 // visiting them, gives the same bits.
-#pragma once
-
 #include "columns.h"
-#include "spmm_wide_kernel.h"
+#include "spmm_wide.h"
 
 namespace gcn::cpu {
 namespace {
@@ -230,4 +228,19 @@ void copy_tile(const SpmmArgs& args, const void* scale, int64_t first, int64_t l
 }
 
 }  // namespace
+
+template <Isa kIsa>
+void spmm_kernel(const SpmmArgs& args, const RowRange& range) {
+  spmm_rows<kTraits<kIsa>.bytes, (kTraits<kIsa>.registers > 16 ? 16 : 12)>(args, range);
+}
+template void spmm_kernel<Isa::GCN_ISA>(const SpmmArgs&, const RowRange&);
+
+template <Isa kIsa>
+void tile_kernel(const SpmmArgs& args, const void* scale, int64_t first, int64_t last, void* to,
+                 int64_t stride) {
+  copy_tile<kTraits<kIsa>.bytes>(args, scale, first, last, to, stride);
+}
+template void tile_kernel<Isa::GCN_ISA>(const SpmmArgs&, const void*, int64_t, int64_t, void*,
+                                        int64_t);
+
 }  // namespace gcn::cpu

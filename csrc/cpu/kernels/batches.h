@@ -8,7 +8,7 @@
 // working space as they are read, so the arithmetic is compiled for two types and not four.
 #pragma once
 
-#include "isa.h"
+#include "../jobs.h"
 #include "simd.h"
 
 namespace gcn::cpu {
@@ -296,4 +296,14 @@ void run_typed(const Args& args, const Share& share) {
 }
 
 }  // namespace
+
+// Makes run_typed the ShareKernel for these arguments.
+#define GCN_SHARE_KERNEL(Kernel, Args)                                \
+  template <>                                                         \
+  template <Isa kIsa>                                                 \
+  void ShareKernel<Args>::run(const Args& args, const Share& share) { \
+    run_typed<Kernel, kTraits<kIsa>.bytes>(args, share);              \
+  }                                                                   \
+  template void ShareKernel<Args>::run<Isa::GCN_ISA>(const Args&, const Share&)
+
 }  // namespace gcn::cpu

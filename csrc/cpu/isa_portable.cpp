@@ -1,7 +1,0 @@
-#include "kernels.h"
-
-namespace gcn::cpu {
-
-const Kernels kPortable = make_kernels<16, 16>("portable");
-
-}  // namespace gcn::cpu
