@@ -4,13 +4,6 @@
 namespace gcn::cpu {
 namespace {
 
-// Rows an odd number of lines apart use all of a cache's sets.
-template <class T>
-int64_t padded(int64_t width) {
-  constexpr int64_t kInLine = 64 / sizeof(T);
-  return width <= kInLine ? width : ((width + kInLine - 1) / kInLine | 1) * kInLine;
-}
-
 template <class T>
 void outer(const OuterArgs& args, const LiveRows& live, int threads) {
   constexpr int64_t kRows = 2 * kBlockRows, kSlice = 288;

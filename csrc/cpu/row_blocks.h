@@ -62,6 +62,13 @@ class RowBlock {
   }
 };
 
+// Rows an odd number of lines apart use all of a cache's sets.
+template <class T>
+int64_t padded(int64_t width) {
+  constexpr int64_t kInLine = 64 / sizeof(T);
+  return width <= kInLine ? width : ((width + kInLine - 1) / kInLine | 1) * kInLine;
+}
+
 inline int64_t panel_bytes() {
   const IsaTraits isa = kIsas[active_isa()];
   return isa.bytes * (isa.registers > 16 ? 4 : 2);

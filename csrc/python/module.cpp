@@ -5,6 +5,7 @@
 #include "dropout.h"
 #include "modes.h"
 #include "ops.h"
+#include "relations.h"
 #include "sample.h"
 #include "stock.h"
 
@@ -39,6 +40,8 @@ void bind_cpu(py::module_ m) {
   m.def("linear", linear);
   m.def("rowwise", rowwise);
   m.def("linear_gradients", linear_gradients);
+  m.def("relation_product", relation_product);
+  m.def("relation_outer", relation_outer);
   m.def("moments", moments);
   m.def("has_zero_rows", has_zero_rows);
   m.def("add_into", add_into);

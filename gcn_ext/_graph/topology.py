@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,7 +16,12 @@ from .weights import FixedWeights, same_view
 if TYPE_CHECKING:
     from .._C import Csr
 
-Made = TypeVar("Made", "Topology", Tensor)
+
+class Sized(Protocol):
+    def nbytes(self) -> int: ...
+
+
+Made = TypeVar("Made", bound=Tensor | Sized)
 
 
 class Edges:
@@ -88,12 +93,17 @@ class Topology(Edges):
             self.weights.borrow()
         return self
 
-    def derive(self, name: Hashable, make: Callable[[], Made]) -> Made:
-        """What `make` computes from these edges, which is kept under `name` where it may be."""
+    def derive(
+        self, name: Hashable, make: Callable[[], Made], fits: Callable[[Made], bool] | None = None
+    ) -> Made:
+        """What `make` computes from these edges, which is kept under `name` where it may be.
+
+        It is made anew if what was kept no longer `fits`.
+        """
         made, shared = self.borrow()._derived.get(name, (None, None))
         if shared:
             shared.borrow()
-        if made is None:
+        if made is None or (fits and not fits(made)):
             with torch.inference_mode(False):  # a later call may train
                 made = make()
             if self.backend.may_keep(self.device):

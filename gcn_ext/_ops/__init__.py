@@ -1,3 +1,4 @@
 """The differentiable operations, from the public functions down to the back ends."""
 
-from . import attention, dropout, linear, messages, spmm  # noqa: F401 (each file registers its ops)
+# Each file registers its ops.
+from . import attention, dropout, linear, messages, relations, spmm  # noqa: F401

@@ -10,10 +10,11 @@ except ModuleNotFoundError as error:
 from .._accelerate.model import CHANGES, accelerate, report, restore
 from .._stored import modules  # noqa: F401  (it gives old pickles the names that they hold)
 from ._converted import Converted
+from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 
-CHANGES.append(Converted)
+CHANGES.extend([Converted, Grouped])
 
 __all__ = [
     "GCNConv",

@@ -61,6 +61,12 @@ def initialise_linear(module: Any, x: Any) -> None:
         module.initialize_parameters(module, (torch.empty(0, x.shape[-1]),))
 
 
+def initialise_linears(module: Any, x_dict: Any) -> None:
+    """For a lazy HeteroDictLinear."""
+    if "_hook" in module.__dict__:
+        module.initialize_parameters(module, (x_dict,))
+
+
 def has_gcn_cache(layer: Any) -> bool:
     return layer._cached_edge_index is not None
 

@@ -18,5 +18,10 @@ KNOWN = {
     "GATConv": ["93cfe615e1b1", "6b6ad1830a1f", "d8af6efb83df"],
     "GATv2Conv": ["127034256399", "9c7546b9ccc6", "97ecc3a24c7b"],
     "TransformerConv": ["7cb9b27e016f", "42dfc685f169", "0a188bf28a92"],
+    "RGCNConv": ["8f7d940d3c99", "3be9d9990217"],
+    "FastRGCNConv": ["e1a48813d0ab", "e2fad2274460"],
+    "HGTConv": ["e1e0f966f9b8", "9071e2248772", "f9de049e051e"],
+    "HeteroLinear": ["7d6a6e5f78a7"],
+    "HeteroDictLinear": ["e29f37b6cf4f"],
     "templates": ["249f1eebfb19"],
 }

@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "cpu/live_rows.h"
+#include "cpu/relations.h"
 
 namespace gcn::test {
 namespace {
@@ -45,6 +46,36 @@ void test_sddmm(const Graph& g, Dtype dtype, int64_t width) {
                      out.data()},
            kThreads);
   out.expect_close(dots, sum_type(dtype), "sddmm");
+}
+
+// The edges are in the order of their targets, and the first third has the first of two relations.
+void test_relations(const Graph& g, Dtype dtype, int64_t width) {
+  constexpr int64_t kInner = 3;
+  const Csr csr = g.csr();
+  const int32_t start[] = {0, g.edges / 3, g.edges};
+  Array x = Array::random(dtype, g.nodes, kInner), grad = Array::random(dtype, g.nodes, width);
+  Array weight = Array::random(dtype, 2 * kInner, width), value = Array::random(dtype, g.edges, 1);
+  Array out(dtype, g.nodes, width), outer(dtype, 2 * kInner, width);
+  Numbers product(g.nodes * width), d_weight(2 * kInner * width);
+  std::vector<int32_t> row(g.edges);
+  for (int e = 0; e < g.edges; ++e) {
+    row[e] = g.target[csr.order[e]];
+    for (int64_t k = 0, first = e < start[1] ? 0 : kInner; k < kInner; ++k) {
+      for (int64_t c = 0; c < width; ++c) {
+        product[row[e] * width + c] += value[e] * x(csr.col[e], k) * weight(first + k, c);
+        d_weight[(first + k) * width + c] += value[e] * x(csr.col[e], k) * grad(row[e], c);
+      }
+    }
+  }
+  const cpu::Walk walk = {2,          g.nodes, g.edges,      start,
+                          row.data(), csr.col, value.data(), csr.rowptr};
+  const cpu::BlockLayout layout = {1, kInner, width, kInner * width, 0, width, 1};
+  const cpu::Dense left = {dtype, g.nodes, kInner, x.view()};
+  const cpu::Dense right = {dtype, g.nodes, width, grad.view()};
+  cpu::run(cpu::RelationArgs{walk, left, layout, weight.data(), out.data()}, kThreads);
+  out.expect_close(product, dtype, "product over relations");
+  cpu::run(cpu::RelationOuterArgs{walk, left, right, layout, outer.data()}, kThreads);
+  outer.expect_close(d_weight, dtype, "gradient of the relations' weights");
 }
 
 void test_linear(Dtype dtype, int64_t width) {
@@ -310,7 +341,7 @@ void test_all(const std::string& isa, Dtype dtype) {
                                                               : 37) {
     start(1, width);
     test_spmm(with_hub, dtype, width), test_sddmm(small, dtype, width);
-    if (is_sum_type) test_linear(dtype, width);
+    if (is_sum_type) test_linear(dtype, width), test_relations(small, dtype, width);
   }
   // Features beyond the cache are prefetched.
   start(1, 67), test_spmm(Graph(9000, 9000, 0), dtype, 67);

@@ -97,10 +97,12 @@ def runs_on_our_kernels(name):
     with pytest.MonkeyPatch.context() as patch:
         note_runs(patch, found)
         ours(**arguments(name))
-    assert report(ours)[""].startswith("accelerated") == bool(found)
+    assert any(entry.startswith("accelerated") for entry in report(ours).values()) == bool(found)
+    is_ours = report(ours)[""].startswith("accelerated")
     assert type(restore(ours)) is CLASSES[name]
-    assert vars(ours).keys() == vars(theirs).keys()
-    return bool(found)
+    # RGCNConv's own forward notes that in the layer.
+    assert vars(ours).keys() ^ vars(theirs).keys() <= {"_use_segment_matmul_heuristic_output"}
+    return is_ours
 
 
 @pytest.mark.parametrize("name", NAMES)

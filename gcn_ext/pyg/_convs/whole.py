@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
+from ..._graph.graph import Graph
+from ..._graph.modes import in_dynamo
 from ..._graph.sparse import is_sparse
+from ..._native import BACKENDS
 from ..._native.tensors import FLOATS
 from ..._nn.inputs import Size
 from ..._nn.transform import affine_of
@@ -41,3 +45,25 @@ def why_not_inputs(layer: MessagePassing, x: object, graph: Any, size: Size = No
 def is_called(module: nn.Module | None, x: object) -> bool:
     """Whether something may see a linear module's input, which must then be the same as in PyG."""
     return module is not None and isinstance(x, Tensor) and affine_of(module, x) is None
+
+
+def is_matrix(x: object) -> bool:
+    """Whether it is a dense matrix of floats."""
+    is_dense = isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested
+    return isinstance(x, Tensor) and is_dense and x.dim() == 2 and x.dtype in FLOATS
+
+
+def why_not_edge_list(layer: MessagePassing, graph: Any, is_bipartite: bool) -> str | None:
+    """For a layer whose edges have types, which only a plain list of edges can match."""
+    if reason := why_pyg_for(layer, graph, is_bipartite):
+        return reason
+    if isinstance(graph, Graph):
+        is_plain = graph._weight is None and not graph._from_matrix
+    else:
+        is_plain = isinstance(graph, Tensor) and not is_sparse(graph)
+    if not is_plain:
+        return "its graph is not a plain list of edges"
+    backend = None if in_dynamo() else BACKENDS.get(graph.device.type)
+    if backend and backend.is_capturing(graph.device):
+        return "a CUDA graph cannot capture the check of its types"
+    return None
