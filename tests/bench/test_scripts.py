@@ -7,11 +7,13 @@ import re
 import shutil
 import signal
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from helpers import ROOT, run_python
 
 from gcn_ext._ops import functional
@@ -234,3 +236,12 @@ def test_the_pytest_benchmark_cases(script, tmp_path, monkeypatch):
     options = f"--graph={tmp_path}/star.txt", "-k", "16", "--benchmark-max-time=0.001"
     output = run_python("-m", "pytest", "benchmarks", *options, cwd=ROOT)
     assert "geometric mean" in output
+
+
+def test_the_layer_races_check_and_time_their_layers(script, capsys):
+    pytest.importorskip("torch_geometric")
+    assert script("relations").race(3, 4, 20, 60, time.process_time) > 0
+    script("covered_layers").main(["GINEConv", "HGTConv", "FastRGCNConv", "--small", "--width=4"])
+    assert capsys.readouterr().out.count("×  accelerated") == 3
+    with pytest.raises(SystemExit, match="WRONG"):
+        script("layer_race").check("it", [torch.ones(3)], [torch.full([3], 1.1)])
