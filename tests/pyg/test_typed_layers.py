@@ -35,6 +35,7 @@ def randomised(layer):
 
 def agree(layer, *arguments, entry="accelerated"):
     ours, theirs = converted(randomised(layer))
+    ours.double()  # PyG 2.6 copies a lazy layer as float32
     same_step(ours, theirs, *arguments)
     assert entry in report(ours)[""]
     assert (report(ours)[""] == "accelerated") == (entry == "accelerated")
