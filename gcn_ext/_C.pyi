@@ -79,6 +79,31 @@ class CpuKernels(Kernels, Protocol):
     def compress(
         self, row: Tensor, col: Tensor, rows: int, is_sorted: bool, /
     ) -> tuple[Tensor, Tensor, Tensor | None]: ...
+    def normalize(
+        self,
+        rows: _Csr,
+        edges: _EdgeList,
+        weight: Tensor | None,
+        dtype: torch.dtype,
+        /,
+        *rule: object,
+    ) -> (
+        tuple[Tensor, Tensor | None, tuple[Tensor, Tensor | None, Tensor | None] | None] | None
+    ): ...
+    def concatenate(
+        self,
+        values: list[object],
+        packed: object,
+        cuts: object,
+        dim: int,
+        first_nodes: tuple[Tensor, ...],
+        limited: bool,
+        /,
+    ) -> tuple[Tensor, Tensor, Tensor] | None: ...
+    def owners(self, starts: Tensor, /) -> tuple[Tensor, Tensor]: ...
+    def nearest(
+        self, x: Tensor, y: Tensor, clouds: Tensor, most: int, radius: float, skips_self: bool, /
+    ) -> Tensor: ...
     def sample(
         self, node_counts: list[int], /, *arguments: object
     ) -> tuple[list[list[object]], list[list[object]]]: ...

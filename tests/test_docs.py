@@ -15,7 +15,9 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/faster.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/api.md", "docs/faster.md", "docs/small-graphs.md"]
+)
 def test_python_examples(name):
     assert blocks(name, "python")
     exec("\n".join(blocks(name, "python")), {})

@@ -37,6 +37,11 @@ def test_gat(example, data):
     assert float(re.search(r"test accuracy: ([\d.]+)", output)[1]) > 75
 
 
+def test_proteins(example, data):
+    output = example("proteins.py", data / "graphs/tu_proteins.npz", "--epochs", 8)
+    assert float(re.search(r"test accuracy: ([\d.]+)", output)[1]) > 66  # one class has 60%
+
+
 def test_paper_table(example, data):
     output = example("paper_table.py", data / "graphs/cora.npz", "--runs", 1, "--epochs", 20)
     assert len(re.findall(r"\| [\d.]+ ± 0.0 \| \d\d\.\d \|", output)) == 7

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.loader import DataLoader
 
-from gcn_ext.pyg import accelerate
+from gcn_ext import pyg
 
 from . import edge_networks, sampled, small_graphs, typed, whole_graph
 from .data import Source
@@ -27,7 +27,7 @@ KINDS = {
 PROGRAMS = {name: program for kind in KINDS.values() for name, program in kind.items()}
 
 PYG = Side(lambda model: model, DataLoader, knn_graph)
-OURS = Side(partial(accelerate, dropout=True), DataLoader, knn_graph)
+OURS = Side(partial(pyg.accelerate, dropout=True), pyg.DataLoader, pyg.knn_graph)
 
 
 class Run:

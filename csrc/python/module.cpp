@@ -1,9 +1,12 @@
 // gcn_ext._C. It does not link libtorch, so one binary serves every torch version.
 #include "../cpu/isa.h"
+#include "concatenate.h"
 #include "cpu_csr.h"
 #include "dense.h"
 #include "dropout.h"
 #include "modes.h"
+#include "nearest.h"
+#include "normalize.h"
 #include "ops.h"
 #include "relations.h"
 #include "sample.h"
@@ -34,6 +37,10 @@ void bind_cpu(py::module_ m) {
   m.def("same_indices", same_indices);
   m.def("same_edges", same_edges);
   m.def("compress", compress);
+  m.def("normalize", normalize);
+  m.def("concatenate", concatenate);
+  m.def("owners", owners);
+  m.def("nearest", nearest);
   m.def("sample", sample);
   m.def("cumulate", cumulate);
   m.def("dropout", dropout);

@@ -9,19 +9,25 @@ except ModuleNotFoundError as error:
 
 from .._accelerate.model import CHANGES, accelerate, report, restore
 from .._stored import modules  # noqa: F401  (it gives old pickles the names that they hold)
+from ._batches.loader import DataLoader
 from ._converted import Converted
 from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
+from ._points import DynamicEdgeConv, knn_graph, radius_graph
 
 CHANGES.extend([Converted, Grouped])
 
 __all__ = [
+    "DataLoader",
+    "DynamicEdgeConv",
     "GCNConv",
     "LinkNeighborLoader",
     "NeighborLoader",
     "SAGEConv",
     "accelerate",
+    "knn_graph",
+    "radius_graph",
     "report",
     "restore",
 ]

@@ -7,12 +7,16 @@ know, so each call runs PyG's own.
 import os
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import torch
 import torch_geometric
+from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
+from torch_geometric.data.storage import EdgeStorage, NodeStorage
+from torch_geometric.loader.dataloader import Collater
 from torch_geometric.nn import MessagePassing
 
 from .._stock import Place, Skipped, short_hash
@@ -29,7 +33,8 @@ TEMPLATES = short_hash([path.read_text() for path in sorted(_FOLDER.glob("nn/con
 
 class SkippedInPyg(Skipped):
     library = str(_FOLDER) + os.sep
-    ignored = ("explain_message",)  # explain mode always runs PyG's code
+    # Explain mode always runs PyG's code, and the other two are typing's names for classes.
+    ignored = ("explain_message", "Mapping", "Sequence")
 
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(known=KNOWN.get(name, ()), **options)
@@ -73,3 +78,77 @@ def has_gcn_cache(layer: Any) -> bool:
 
 def set_gcn_cache(layer: Any, normalised: object) -> None:
     layer._cached_edge_index, layer._cached_adj_t = normalised, None
+
+
+# Batches of whole graphs
+
+_COLLATION = sys.modules["torch_geometric.data.collate"]
+_FROM_DATA_LIST = vars(Batch)["from_data_list"]
+COLLATION = SkippedInPyg(
+    "collation",
+    also=[
+        (Collater, "__call__"),
+        (_FROM_DATA_LIST, "__func__"),
+        (type(Batch), "__call__"),
+        (EdgeStorage, "size"),
+        *((kind, name) for kind in (Data, HeteroData) for name in ("__inc__", "__cat_dim__")),
+        *((getter, "fget") for getter in (NodeStorage.num_nodes, NodeStorage.can_infer_num_nodes)),
+    ],
+)
+DATASET = SkippedInPyg("InMemoryDataset", methods=["__getitem__"])
+_attributes = attrgetter("_store._mapping")
+
+
+def is_stock_collation(kind: type) -> bool:
+    """Whether PyG would collate this subclass of Data or HeteroData with code that we know."""
+    found, base = COLLATION.inspect(Data), Data if issubclass(kind, Data) else HeteroData
+    if not found or found.reason or vars(Batch)["from_data_list"] is not _FROM_DATA_LIST:
+        return False
+    return kind is base or all(
+        getattr(kind, n) is getattr(base, n) for n in ("stores", "stores_as")
+    )
+
+
+def is_stock_dataset(dataset: InMemoryDataset) -> bool:
+    """Whether its items are only parts of its storage."""
+    return dataset.transform is None and not DATASET.check(dataset)[0] and is_stock_collation(Data)
+
+
+def storage_of(dataset: InMemoryDataset) -> tuple[Any, Any, Any]:
+    """All the graphs as one, where each attribute is cut, and the graphs that were made so far."""
+    own = vars(dataset)
+    return own.get("_data"), own.get("slices"), own.get("_data_list")
+
+
+def packed_stores(data: Any) -> list[tuple[Any, dict[str, Any], list[int] | None]]:
+    """Each store's key, its attributes, and each graph's `num_nodes` if the graphs had that."""
+    return [(store._key, store._mapping, vars(store).get("_num_nodes")) for store in data.stores]
+
+
+def attributes_of(graphs: Sequence[Data]) -> list[Any]:
+    return list(map(_attributes, graphs))
+
+
+def attributes_by_store(graph: Any) -> dict[Any, dict[str, Any]]:
+    return {store._key: store._mapping for store in graph.stores}
+
+
+def fill_store(store: Any, values: dict[str, Any]) -> None:
+    store._mapping.update((name, value) for name, value in values.items() if value is not None)
+
+
+def set_node_counts(store: Any, counts: list[int]) -> None:
+    store._num_nodes = counts
+
+
+def finish_batch(batch: Any, count: int, cuts: dict[Any, Any], shifts: dict[Any, Any]) -> None:
+    """With what `to_data_list` needs."""
+    batch._num_graphs, batch._slice_dict, batch._inc_dict = count, cuts, shifts
+
+
+def collate_attribute(name: str, values: list[Any], graphs: list[Any], stores: list[Any]) -> Any:
+    return _COLLATION._collate(name, values, graphs, stores, True)
+
+
+def batch_and_ptr(cuts: Any, device: torch.device | None) -> Any:
+    return _COLLATION._batch_and_ptr(cuts, device)

@@ -23,5 +23,7 @@ KNOWN = {
     "HGTConv": ["e1e0f966f9b8", "9071e2248772", "f9de049e051e"],
     "HeteroLinear": ["7d6a6e5f78a7"],
     "HeteroDictLinear": ["e29f37b6cf4f"],
+    "collation": ["6369e701c4db", "c9f71f275fdb"],
+    "InMemoryDataset": ["ce482286b07b", "5640c3ad3e3e"],
     "templates": ["249f1eebfb19"],
 }

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch_geometric.nn as pyg
+from torch_geometric.data import Data, InMemoryDataset
 
 from gcn_ext.pyg import _convs, _handover, _internals, _known, _messages, _product
 from gcn_ext.pyg._convs import hgt
@@ -15,6 +16,7 @@ def installed():
     found += [(skipped, kind) for kind, skipped in _handover.AGGREGATIONS.items()]
     found += [(_convs.whole_of(kind)[1], kind) for kind in _convs.WHOLES]
     found += [(skipped, kind) for kind, skipped in hgt.PARTS.items()]
+    found += [(_internals.COLLATION, Data), (_internals.DATASET, InMemoryDataset)]
     digests = {skipped.name: skipped.inspect(kind).digest for skipped, kind in found}
     return digests | {"templates": _internals.TEMPLATES}
 

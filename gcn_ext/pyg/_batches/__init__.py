@@ -1,0 +1,1 @@
+"""Batches of whole graphs: `loader` finds the `graphs` of each, and `collate` joins them."""
