@@ -88,6 +88,7 @@ below_autograd = _find(TRACED_GRADIENTS, "_C._AutoDispatchBelowAutograd")
 uncompiled = _find(SHORTCUTS, "_disable_dynamo", torch.compiler.disable)
 is_lazy_zero: Callable[[Tensor], bool] = _find(SHORTCUTS, "Tensor._is_zerotensor", _no)
 stored_indices: Callable[[Tensor], Tensor] = _find(COO, "Tensor._indices")
+stored_values: Callable[[Tensor], Tensor] = _find(COO, "Tensor._values")
 _native_function = _find(SHORTCUTS, "_C._FunctionBase", object)
 
 

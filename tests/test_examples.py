@@ -50,3 +50,9 @@ def test_paper_table(example, data):
 def test_learned_edge_weights_beat_equal_ones(example):
     equal, learned = map(float, re.findall(r"([\d.]+)%", example("edge_features.py")))
     assert learned > equal + 8
+
+
+def test_the_tables_tell_who_will_buy_again(example):
+    output = example("purchases.py", "--customers", 600, "--epochs", 3)
+    guessed, learned = map(float, re.findall(r"([\d.]+)%", output))
+    assert learned > guessed + 15

@@ -108,6 +108,17 @@ def test_pickled_samplers_keep_their_graph_and_fanouts(sampled):
         close(outputs, expected["samplers"][name])
 
 
+def test_pickled_samplers_of_the_pyg_loaders():
+    """Both have the edges 1→0, 2→1, 3→0, 0→4 and 4→1. The first two of those weigh nothing."""
+    inputs = pytest.importorskip("torch_geometric.sampler").NodeSamplerInput
+    samplers = pickle.loads((STORED / "pyg-samplers-16ede45.pkl").read_bytes())
+    seeds = torch.tensor([1, 0])
+    out = samplers["weighted"].sample_from_nodes(inputs(None, seeds))
+    assert (out.node.tolist(), out.edge.tolist(), out.batch) == ([1, 0, 4, 3], [4, 2, 3], None)
+    out = samplers["typed"].sample_from_nodes(inputs(None, seeds, input_type="b"))
+    assert (out.node["a"].tolist(), out.batch["a"].tolist()) == ([2, 4, 1, 3], [0, 0, 1, 1])
+
+
 def test_an_old_batch_needs_no_import_first():
     script = "import pickle, sys; print(*pickle.load(open(sys.argv[1], 'rb')))"
     assert run_python("-c", script, STORED / "batches-f88811b.pkl") == "batches samplers\n"

@@ -1,4 +1,5 @@
 // Each hop has three passes: count each row's edges, draw them, and number the nodes they reach.
+// In time, a row first loses its end, which holds the edges that are later than its seed.
 // Threads share only the draws. A row's random numbers depend on the key, its relation and its
 // place in the batch, so the thread count changes nothing.
 #include "sample.h"
@@ -7,6 +8,7 @@
 #include <atomic>
 #include <numeric>
 #include <string>
+#include <tuple>
 
 #include "draw.h"
 #include "numbering.h"
@@ -33,6 +35,39 @@ Row row_of(const InEdges& csr, int32_t node) {
 
 bool is_column(const InEdges& csr, int32_t node) {
   return static_cast<uint32_t>(node) < static_cast<uint32_t>(csr.columns);
+}
+
+// Shortens each row to the entries that are no later than limit(i). Each step of a binary search is
+// a cache miss, so a block of rows take their steps in turn, and their misses overlap.
+template <class Limit>
+void cut_in_time(std::vector<Row>& rows, const int64_t* time, const Limit& limit) {
+  struct Search {
+    int64_t limit;
+    int32_t low, length;  // the cut is from `low` to `low + length`
+    size_t row;
+  };
+  constexpr size_t kBlock = 256;
+  std::array<Search, kBlock> open;
+  for (size_t first = 0; first < rows.size(); first += kBlock) {
+    size_t count = 0;
+    for (size_t i = first; i < std::min(first + kBlock, rows.size()); ++i) {
+      open[count] = {limit(i), rows[i].begin, rows[i].degree, i};
+      count += rows[i].degree > 0;
+      __builtin_prefetch(time + rows[i].begin + rows[i].degree / 2);
+    }
+    while (count > 0) {
+      size_t kept = 0;
+      for (size_t k = 0; k < count; ++k) {
+        Search s = open[k];
+        const int32_t half = s.length / 2, is_past = time[s.low + half] <= s.limit;
+        s.low += is_past * (half + 1), s.length = (s.length - is_past) / 2;
+        __builtin_prefetch(time + s.low + s.length / 2);
+        rows[s.row].degree = s.low - rows[s.row].begin;
+        open[kept] = s, kept += s.length > 0;
+      }
+      count = kept;
+    }
+  }
 }
 
 // The rows of one relation that one hop draws from.
@@ -156,6 +191,18 @@ class Sampler {
                             " edges, which is all that fit; use smaller fanouts or fewer seeds");
   }
 
+  // The in-edges that the nodes at the places from `first` to `last` may see.
+  std::vector<Row> visible_rows(const Relation& relation, int32_t first, int32_t last) const {
+    const SampledNodes& targets = sample_.nodes[relation.target_type];
+    std::vector<Row> rows(last - first);
+    for (int32_t i = first; i < last; ++i) rows[i - first] = row_of(relation.csr, targets.id[i]);
+    if (relation.time) {
+      cut_in_time(rows, relation.time,
+                  [&](size_t i) { return args_.seed_times[targets.tree[first + i]]; });
+    }
+    return rows;
+  }
+
   // Samples the in-edges of the nodes at the places from `first` to `last`.
   void expand(size_t r, int64_t wanted, int32_t first, int32_t last) {
     const Relation& relation = args_.relations[r];
@@ -166,13 +213,16 @@ class Sampler {
                       first,
                       replace,
                       Stream(args_.key, r).bits(),
-                      std::vector<Row>(last - first),
+                      visible_rows(relation, first, last),
                       std::vector<int32_t>(last - first + 1)};
     std::vector<int32_t>& starts = frontier.starts;
+    const int32_t offered = args_.latest && relation.time ? fanout : INT32_MAX;
     int64_t total = 0;
     int32_t longest = 0;
     for (int32_t i = 0; i < last - first; ++i) {
-      const Row row = frontier.rows[i] = row_of(relation.csr, targets.id[first + i]);
+      Row& row = frontier.rows[i];
+      const int32_t too_old = std::max(row.degree - offered, 0);
+      row.begin += too_old, row.degree -= too_old;
       total += replace && row.degree > 0 ? fanout : std::min(row.degree, fanout);
       starts[i + 1] = static_cast<int32_t>(total);
       longest = std::max(longest, row.degree);
@@ -203,8 +253,9 @@ class Sampler {
     Numbering& sources = numberings_[relation.source_type];
     sample_.edges[r].clear();
     std::vector<std::array<int32_t, 3>> found;
-    for (size_t place = 0; place < targets.id.size(); ++place) {
-      const Row row = row_of(csr, targets.id[place]);
+    const auto rows = visible_rows(relation, 0, static_cast<int32_t>(targets.id.size()));
+    for (size_t place = 0; place < rows.size(); ++place) {
+      const Row row = rows[place];
       const int32_t tree = args_.disjoint ? targets.tree[place] : 0;
       for (int32_t entry = row.begin; entry < row.begin + row.degree; ++entry) {
         const int32_t node = csr.source(entry);
@@ -242,6 +293,31 @@ void cumulate(const InEdges& csr, const double* weight, double* cumulative) {
     const Row row = row_of(csr, node);
     std::partial_sum(weight + row.begin, weight + row.begin + row.degree, cumulative + row.begin);
   }
+}
+
+void sort_by_time(const InEdges& csr, int64_t* time, int32_t* entries, int threads) {
+  struct Entry {
+    int64_t time;
+    int32_t source, id;
+    bool operator<(const Entry& other) const {
+      return std::tie(time, id) < std::tie(other.time, other.id);
+    }
+  };
+  for (int32_t node = 0; node < csr.rows; ++node) row_of(csr, node);  // a task must not throw
+  // Rows differ in length, so each thread takes several parts.
+  const int parts = threads_for(csr.entries, kGrain, 16 * threads);
+  parallel_ranges(csr.rows, parts, threads, [&](int64_t, int64_t node, int64_t last) {
+    std::vector<Entry> row;
+    for (; node < last; ++node) {
+      const int64_t begin = csr.rowptr[node];
+      row.resize(csr.rowptr[node + 1] - begin);
+      for (size_t k = 0, at = begin; k < row.size(); ++k, ++at)
+        row[k] = {time[at], entries[2 * at], entries[2 * at + 1]};
+      std::sort(row.begin(), row.end());
+      for (size_t k = 0, at = begin; k < row.size(); ++k, ++at)
+        time[at] = row[k].time, entries[2 * at] = row[k].source, entries[2 * at + 1] = row[k].id;
+    }
+  });
 }
 
 }  // namespace gcn::cpu

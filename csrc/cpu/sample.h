@@ -26,7 +26,8 @@ struct Relation {
   InEdges csr;
   int source_type, target_type;
   const double *weight, *cumulative;  // [entries], in the CSR's order; both null for equal chances
-  std::vector<int64_t> fanouts;       // [hops]; negative for all
+  const int64_t* time;  // [entries], rising within each row; null for edges that always exist
+  std::vector<int64_t> fanouts;  // [hops]; negative for all
 };
 
 struct Seeds {
@@ -45,6 +46,9 @@ struct SampleArgs {
   bool induced;        // the edges are all those between the sampled nodes
   int32_t most_edges;  // a larger batch throws before it is allocated
   uint64_t key;
+  // [all seeds], or null. A tree gets no edge that is later than its seed. Needs `disjoint`.
+  const int64_t* seed_times = nullptr;
+  bool latest = false;  // of the edges that have times, a row offers only its last `fanout`
 };
 
 // The seeds come first, and then each hop's new nodes, in the order in which edges reach them.
@@ -82,5 +86,9 @@ void widen(const std::vector<Widening>& copies, int threads);
 
 // The running sum of each row's weights, which starts again in each row.
 void cumulate(const InEdges& csr, const double* weight, double* cumulative);
+
+// Sorts each row of `time` and `entries`, which are pairs of a source and an id, by time and then
+// by id. Only the CSR's row pointers are read.
+void sort_by_time(const InEdges& csr, int64_t* time, int32_t* entries, int threads);
 
 }  // namespace gcn::cpu

@@ -43,6 +43,7 @@ void bind_cpu(py::module_ m) {
   m.def("nearest", nearest);
   m.def("sample", sample);
   m.def("cumulate", cumulate);
+  m.def("sort_by_time", sort_by_time);
   m.def("dropout", dropout);
   m.def("linear", linear);
   m.def("rowwise", rowwise);

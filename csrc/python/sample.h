@@ -98,11 +98,27 @@ inline py::object cumulate(py::handle rowptr, py::handle col, py::handle weight)
   return out.object;
 }
 
+// Sorts `time` and `entries`, which has two columns, in place.
+inline void sort_by_time(py::handle rowptr, py::handle time, py::handle entries) {
+  SamplerInputs inputs;
+  const int32_t rows = std::max(SamplerInputs::length(rowptr) - 1, 0);
+  const int32_t count = SamplerInputs::length(time);
+  const auto* pointers = inputs.array<int32_t>("rowptr", rowptr, Type::kInt32, int64_t{rows} + 1);
+  const py::object device = cpu_device();
+  const Tensor times = Call(device).output("time", time, Type::kInt64, {count});
+  const Tensor pairs = Call(device).output("entries", entries, Type::kInt32, {count, 2});
+  threaded([&](int threads) {
+    cpu::sort_by_time({rows, 0, count, pointers, nullptr, nullptr, 0}, times.as<int64_t>(),
+                      pairs.as<int32_t>(), threads);
+  });
+}
+
 // `relations` are those of gcn_ext/_graph/sampling.py, each with a list in `fanouts`. `seeds` holds
 // pairs of a type and its nodes. Returns the fields of each SampledNodes and each SampledEdges.
 inline py::tuple sample(const py::list& node_counts, const py::list& relations,
                         const py::list& fanouts, const py::list& seeds, uint16_t hops, bool replace,
-                        bool disjoint, bool induced, int32_t most_edges, int64_t key) {
+                        bool disjoint, bool induced, int32_t most_edges, int64_t key,
+                        py::handle seed_times, bool latest) {
   SamplerInputs inputs;
   cpu::SampleArgs args{
       {}, {}, {}, hops, replace, disjoint, induced, most_edges, static_cast<uint64_t>(key)};
@@ -129,18 +145,28 @@ inline py::tuple sample(const py::list& node_counts, const py::list& relations,
       relation.cumulative =
           inputs.array<double>("cumulative", given.attr("cumulative"), Type::kFloat64, count);
     }
+    if (const py::object time = given.attr("time"); !time.is_none()) {
+      if (seed_times.is_none() || !disjoint)
+        throw py::value_error("edges with times need seeds with times, and disjoint trees");
+      relation.time = inputs.array<int64_t>("time", time, Type::kInt64, relation.csr.entries);
+    }
     for (const py::handle fanout : fanouts[args.relations.size()])
       relation.fanouts.push_back(fanout.cast<int64_t>());
     if (relation.fanouts.size() != hops) throw py::value_error("each hop needs one fanout");
     args.relations.push_back(std::move(relation));
   }
+  int64_t seed_count = 0;
   for (const py::handle given : seeds) {
     const auto pair = given.cast<py::tuple>();
     const py::object type = pair[0], nodes = pair[1];
     const int32_t count = SamplerInputs::length(nodes);
     args.seeds.push_back(
         {type_in(type), inputs.array<int64_t>("seeds", nodes, Type::kInt64, count), count});
+    seed_count += count;
   }
+  if (!seed_times.is_none())
+    args.seed_times = inputs.array<int64_t>("seed_times", seed_times, Type::kInt64, seed_count);
+  args.latest = latest;
 
   const cpu::Sample found = threaded([&](int threads) { return cpu::sample(args, threads); });
 

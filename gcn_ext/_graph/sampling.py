@@ -15,6 +15,8 @@ from .topology import surveyed
 
 ALL = -1  # the fanout that keeps every edge
 _CPU = torch.device("cpu")
+_TIME_DTYPES = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
+_NOT_A_TIME = -(2**63)  # what NumPy and pandas make of a missing date
 _BYTES_PER_EDGE = 64  # that a batch needs while it is sampled, if each edge brings a new node
 
 
@@ -28,6 +30,20 @@ class Relation(NamedTuple):
     target_type: int = 0
     weight: Tensor | None = None  # in the CSR's order
     cumulative: Tensor | None = None  # within each row
+    time: Tensor | None = None  # in the CSR's order, rising within each row
+
+    def timed(self, time: Tensor, of_sources: bool) -> "Relation":
+        """With each row sorted by time, and equal times in the order of the edges.
+
+        `time` is from `checked_times`, for each source or each edge. Call this before `weighted`.
+        """
+        order = self.order
+        if order is None:
+            order = torch.arange(len(self.col), dtype=torch.int32, device=_CPU)
+        time = time.index_select(0, self.col if of_sources else order)
+        entries = torch.stack([self.col, order], 1)
+        _C.cpu.sort_by_time(self.rowptr, time, entries)
+        return self._replace(col=entries[:, 0], order=entries[:, 1], time=time)
 
     def weighted(self, name: str, weight: Tensor) -> "Relation":
         """With chances in proportion to `weight`, which is in the order of the edges."""
@@ -88,14 +104,18 @@ def sample(
     replace: bool = False,
     disjoint: bool = False,
     induced: bool = False,
+    seed_times: Tensor | None = None,
+    latest: bool = False,
 ) -> tuple[list[SampledNodes], list[SampledEdges]]:
-    """The nodes of each type, and the edges of each relation. `seeds` pairs types with nodes."""
+    """The nodes of each type, and the edges of each relation. `seeds` pairs types with nodes.
+
+    The options are those of SampleArgs in csrc/cpu/sample.h.
+    """
     # DataLoader seeds torch's generator differently in each worker.
     key = int(torch.randint(2**63 - 1, (), device=_CPU))
     most_edges = min(backend_for(_CPU).memory(_CPU) // _BYTES_PER_EDGE, MAX_INDEX)
-    nodes, edges = _C.cpu.sample(
-        node_counts, relations, fanouts, seeds, hops, replace, disjoint, induced, most_edges, key
-    )
+    options = hops, replace, disjoint, induced, most_edges, key, seed_times, latest
+    nodes, edges = _C.cpu.sample(node_counts, relations, fanouts, seeds, *options)
     return list(map(SampledNodes._make, nodes)), list(map(SampledEdges._make, edges))
 
 
@@ -129,3 +149,26 @@ def check_nodes(name: str, nodes: Tensor, count: int) -> None:
         )
     if len(outside := nodes[(nodes < 0) | (nodes >= count)]):
         raise IndexError(f"{name} holds {int(outside[0])}, but the nodes are 0 to {count - 1}")
+
+
+def checked_times(name: str, times: Any, count: int | None, owners: str) -> Tensor:
+    """`times` in int64 on the CPU. A `count` of None leaves the number of `owners` open."""
+    if not isinstance(times, Tensor):
+        raise TypeError(f"{name} is a {type(times).__name__}; it must be a tensor of whole numbers")
+    if times.dtype not in _TIME_DTYPES:
+        raise TypeError(
+            f"{name} has dtype {times.dtype}; times must be whole numbers, such as Unix seconds in "
+            "int64. Choose a unit that is fine enough, and then call .long()"
+        )
+    if times.dim() != 1 or count not in (None, len(times)):
+        raise ValueError(
+            f"{name} has shape {list(times.shape)}; it must be a vector with one time for each of "
+            f"the {owners if count is None else f'{count} {owners}'}"
+        )
+    times = times.to(_CPU, torch.int64)
+    if len(times) and times.min() == _NOT_A_TIME:
+        raise ValueError(
+            f"{name}[{int(times.argmin())}] is -2**63, which stands for a missing date (NaT) and "
+            "would count as earlier than any other; fill it in, or drop that row"
+        )
+    return times

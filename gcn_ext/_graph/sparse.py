@@ -50,12 +50,12 @@ def from_torch(matrix: Tensor, name: str, cached: bool) -> Entries:
     values = values.clone() if is_learned(values) else values.detach()
     targets, sources = matrix.shape
     if not is_eager(values):
-        return Entries(Edges(torch.stack(_coordinates(entries, name)), sources, targets), values)
+        return Entries(Edges(torch.stack(coordinates(entries, name)), sources, targets), values)
 
     def read(like: Topology | None) -> Topology:
         if like and matrix.layout != torch.sparse_coo and _has_csr(entries, like):
             return like
-        source, target = _coordinates(entries, name)
+        source, target = coordinates(entries, name)
         try:
             return Topology.of(source, target, sources, targets, like)
         except IndexError:
@@ -104,7 +104,7 @@ def _compressed(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return matrix.ccol_indices(), matrix.row_indices()
 
 
-def _coordinates(matrix: Tensor, name: str) -> tuple[Tensor, Tensor]:
+def coordinates(matrix: Tensor, name: str) -> tuple[Tensor, Tensor]:
     """(source, target)"""
     if matrix.layout == torch.sparse_coo:
         target, source = matrix.indices().unbind()

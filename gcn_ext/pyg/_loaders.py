@@ -6,13 +6,16 @@ from typing import Any
 from torch import Tensor
 from torch_geometric import loader
 
+from .._graph.sampling import checked_times
+from ._gather import gather
+from ._matrices import with_edge_lists
 from ._sampler import Sampler
 
 
 class NeighborLoader(loader.NeighborLoader):  # type: ignore[misc]
     """`torch_geometric.loader.NeighborLoader`, without its need for pyg-lib or torch-sparse.
 
-    `time_attr` is not supported. `is_sorted` has no effect, because the order is checked.
+    `is_sorted` has no effect, because the order is checked.
     """
 
     __module__ = "gcn_ext.pyg"
@@ -38,8 +41,18 @@ class NeighborLoader(loader.NeighborLoader):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         sampler = neighbor_sampler or Sampler(
-            data, num_neighbors, replace, subgraph_type, disjoint, time_attr, weight_attr, directed
+            data,
+            num_neighbors,
+            replace,
+            subgraph_type,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            directed,
         )
+        if input_time is not None:
+            checked_times("input_time", input_time, None, "input nodes")
         super().__init__(
             data,
             num_neighbors,
@@ -53,13 +66,18 @@ class NeighborLoader(loader.NeighborLoader):  # type: ignore[misc]
             **kwargs,
         )
         if isinstance(sampler, Sampler):
-            sampler.check_seeds("input_nodes", self.input_data.node, self.input_data.input_type)
+            inputs = self.input_data
+            sampler.check_seeds("input_nodes", inputs.node, inputs.input_type)
+            sampler.times_of_nodes(inputs)
+
+    def filter_fn(self, out: Any) -> Any:
+        return _gathered(self, self.node_sampler, out, loader.NeighborLoader.filter_fn)
 
 
 class LinkNeighborLoader(loader.LinkNeighborLoader):  # type: ignore[misc]
     """`torch_geometric.loader.LinkNeighborLoader`, without its need for pyg-lib or torch-sparse.
 
-    `time_attr` is not supported. `is_sorted` has no effect, because the order is checked.
+    `is_sorted` has no effect, because the order is checked.
     """
 
     __module__ = "gcn_ext.pyg"
@@ -88,10 +106,21 @@ class LinkNeighborLoader(loader.LinkNeighborLoader):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         sampler = neighbor_sampler or Sampler(
-            data, num_neighbors, replace, subgraph_type, disjoint, time_attr, weight_attr, directed
-        )
-        super().__init__(
             data,
+            num_neighbors,
+            replace,
+            subgraph_type,
+            disjoint,
+            temporal_strategy,
+            time_attr,
+            weight_attr,
+            directed,
+        )
+        if edge_label_time is not None:
+            checked_times("edge_label_time", edge_label_time, None, "input links")
+        super().__init__(
+            # Without edge_label_index, PyG takes the links from edge_index.
+            with_edge_lists(data) if isinstance(sampler, Sampler) else data,
             num_neighbors,
             edge_label_index,
             edge_label,
@@ -105,7 +134,19 @@ class LinkNeighborLoader(loader.LinkNeighborLoader):  # type: ignore[misc]
             neighbor_sampler=sampler,
             **kwargs,
         )
+        self.data = data
         if isinstance(sampler, Sampler):
             source, _, target = self.input_data.input_type or (None,) * 3
             sampler.check_seeds("edge_label_index[0]", self.input_data.row, source)
             sampler.check_seeds("edge_label_index[1]", self.input_data.col, target)
+            sampler.check_link_times(self.input_data)
+
+    def filter_fn(self, out: Any) -> Any:
+        return _gathered(self, self.link_sampler, out, loader.LinkNeighborLoader.filter_fn)
+
+
+def _gathered(owner: Any, sampler: Any, out: Any, pygs_filter: Callable[[Any, Any], Any]) -> Any:
+    """Another sampler may number its edges in another way, which only PyG's code knows."""
+    if isinstance(sampler, Sampler):
+        return gather(owner, out, pygs_filter)
+    return pygs_filter(owner, out)

@@ -452,11 +452,9 @@ def changed(data, **attributes):
         ),
         (lambda d: NeighborLoader(d, [2], subgraph_type="all"), ValueError, "'all' is not"),
         (lambda d: NeighborLoader(d.edge_index, [2]), TypeError, "data is a Tensor"),
-        (lambda d: NeighborLoader(d, [2], time_attr="y"), NotImplementedError, "temporal"),
         (lambda d: NeighborLoader(d, [2], input_time=d.y), ValueError, "'input_time' is set"),
-        (lambda d: LinkNeighborLoader(d, [2], time_attr="y"), NotImplementedError, "temporal"),
         (lambda d: NeighborLoader((d, d), [2]), NotImplementedError, "FeatureStore"),
-        (lambda d: NeighborLoader(changed(d, adj_t=d.x), [2]), NotImplementedError, "adj_t"),
+        (lambda d: NeighborLoader(changed(d, adj=d.x), [2]), ValueError, "edge_index or adj_t"),
     ],
 )
 def test_bad_input(mistake, error, message):
