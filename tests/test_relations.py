@@ -57,6 +57,11 @@ def test_any_shape(kernel_device, data):
     check(index, types, sizes, shape, draw("none", "relation", "all"), dtype)
 
 
+def test_weights_that_are_copied_into_panels():
+    index, types = random_edges(30, 80), torch.randint(2, (80,))
+    check(index, types, (30, 30), (2, 2, 111, 170), "relation", torch.float32)
+
+
 @pytest.mark.parametrize("mean", ["none", "relation"])
 def test_embeddings(device, mean):
     index, types = random_edges((30, 20), 200, device), torch.randint(5, (200,)).to(device)

@@ -87,19 +87,96 @@ class Pairs {
   }
 };
 
-// Copies one relation's blocks so that their columns are adjacent, as the kernel needs.
+// One thread's view of the weights of one relation at a time.
+//
+// The kernel reads them in place if it can. A transposed or large block is first copied into
+// panels of a few columns, each of which lies in one piece.
 template <class T>
-void pack(const BlockLayout& layout, const T* from, T* to) {
-  constexpr int64_t kAtOnce = 16;
-  const int64_t inner = layout.inner, width = layout.width;
-  for (int64_t b = 0; b < layout.blocks; ++b, from += layout.block, to += inner * width) {
-    for (int64_t left = 0; left < width; left += kAtOnce) {
-      for (int64_t k = 0, right = std::min(left + kAtOnce, width); k < inner; ++k) {
-        for (int64_t j = left; j < right; ++j)
-          to[k * width + j] = from[k * layout.row + j * layout.column];
+class Blocks {
+  static constexpr int64_t kInL1 = 32 << 10;
+  const BlockLayout layout_;
+  const T* const all_;
+  const Columns<T> panels_{layout_.width};
+  const int64_t size_ = layout_.inner * layout_.width;
+  const bool packs_ = layout_.column != 1 || (panels_.count > 1 && size_ * sizeof(T) > kInL1);
+  const Array<T> packed_ = aligned_array<T>(packs_ ? layout_.blocks * size_ : 0);
+  const T* chosen_ = nullptr;
+
+ public:
+  Blocks(const BlockLayout& layout, const void* all)
+      : layout_(layout), all_(static_cast<const T*>(all)) {}
+
+  void choose(int64_t relation) {
+    chosen_ = all_ + relation * layout_.relation;
+    T* to = packed_.get();
+    for (int64_t b = 0; packs_ && b < layout_.blocks; ++b) {
+      for (int64_t panel = 0; panel < panels_.count; ++panel) {
+        const int64_t span = panels_.span_of(panel);
+        pack(chosen_ + b * layout_.block + panels_.first(panel) * layout_.column, span, to);
+        to += span * layout_.inner;
       }
     }
   }
+
+  // Both `x` and the contiguous `out` have the blocks side by side.
+  void multiply(const Dense& x, T* out) const {
+    const int64_t inner = layout_.inner, width = layout_.width;
+    for (int64_t b = 0; b < layout_.blocks; ++b) {
+      const auto run = [&](const T* weight, int64_t stride, int64_t first, int64_t span) {
+        GCN_ACTIVE(multiply_kernel)({x.dtype, x.rows, inner, span,
+                                     static_cast<const T*>(x.values.data) + b * inner,
+                                     x.values.stride, 1, weight, stride, false, nullptr, nullptr, 0,
+                                     false, out + b * width + first, layout_.blocks * width});
+      };
+      if (!packs_) run(chosen_ + b * layout_.block, layout_.row, 0, width);
+      for (int64_t panel = 0; packs_ && panel < panels_.count; ++panel) {
+        const int64_t first = panels_.first(panel), span = panels_.span_of(panel);
+        run(packed_.get() + b * size_ + first * inner, span, first, span);
+      }
+    }
+  }
+
+ private:
+  void pack(const T* from, int64_t span, T* to) const {
+    const int64_t inner = layout_.inner, row = layout_.row, column = layout_.column;
+    if (column == 1) {
+      for (int64_t k = 0; k < inner; ++k) std::copy_n(from + k * row, span, to + k * span);
+      return;
+    }
+    // Rows are adjacent instead. Squares of four let the compiler transpose in registers.
+    int64_t j = 0;
+    for (; j + 4 <= span; j += 4) {
+      int64_t k = 0;
+      for (; k + 4 <= inner; k += 4) {
+        T square[4][4];
+        for (int c = 0; c < 4; ++c) std::copy_n(from + (j + c) * column + k, 4, square[c]);
+        for (int r = 0; r < 4; ++r) {
+          for (int c = 0; c < 4; ++c) to[(k + r) * span + j + c] = square[c][r];
+        }
+      }
+      for (; k < inner; ++k) {
+        for (int c = 0; c < 4; ++c) to[k * span + j + c] = from[(j + c) * column + k];
+      }
+    }
+    for (; j < span; ++j) {
+      for (int64_t k = 0; k < inner; ++k) to[k * span + j] = from[j * column + k];
+    }
+  }
+};
+
+// Where the relations' weights are interleaved, each is many short pieces that lie far apart. The
+// processor cannot follow so many streams, so this fetches those of a later relation.
+template <class T, bool kWrite>
+void prefetch_pieces(const BlockLayout& layout, const void* all, int64_t relation, int64_t count) {
+  constexpr int64_t kAhead = 2, kInLine = 64 / sizeof(T);
+  const int64_t stride = std::max(layout.row, layout.column);
+  if (stride <= layout.relation || relation + kAhead >= count) return;
+  const T* const later = static_cast<const T*>(all) + (relation + kAhead) * layout.relation;
+  for (int64_t k = 0, pieces = layout.column == 1 ? layout.inner : layout.width; k < pieces; ++k) {
+    for (int64_t c = 0; c < layout.relation; c += kInLine)
+      __builtin_prefetch(later + k * stride + c, kWrite, 2);
+  }
+  asm volatile("");  // or GCC would drop a function that only prefetches
 }
 
 // A task owns a range of the output's rows, and adds to each in the order of the relations. So the
@@ -118,8 +195,6 @@ void product(const RelationArgs& args, int threads) {
       std::min(2 * bytes / l2_bytes(), walk.edges / (512 * (walk.relations + 1L)));
   const int64_t tasks = std::max<int64_t>(wanted / useful, 1) * useful;
   const Csr by_row = {walk.rows, 0, walk.edges, walk.rowptr, nullptr, nullptr};
-  const bool packs = layout.column != 1;
-  const int64_t block_stride = packs ? layout.inner * layout.width : layout.block;
 
   run_tasks(tasks, threads, [&](int64_t task) {
     const int64_t top = first_row_of(by_row, task, tasks);
@@ -127,21 +202,16 @@ void product(const RelationArgs& args, int threads) {
     std::fill_n(static_cast<T*>(args.out) + top * width, (bottom - top) * width, 0);
     Pairs<T> pairs(walk, args.x, live, walk.col);
     const auto products = aligned_array<T>(kBlockRows * width);
-    const auto packed = aligned_array<T>(packs ? size : 0);
+    Blocks<T> blocks(layout, args.weight);
     for (int64_t r = 0; r < walk.relations; ++r) {
       const int32_t* const end = walk.row + walk.start[r + 1];
       const int32_t* const first = std::lower_bound(walk.row + walk.start[r], end, top);
       if (!pairs.start(first - walk.row, std::lower_bound(first, end, bottom) - walk.row)) continue;
-      const T* weight = static_cast<const T*>(args.weight) + r * layout.relation;
-      if (packs) pack(layout, weight, packed.get()), weight = packed.get();
+      prefetch_pieces<T, false>(layout, args.weight, r, walk.relations);
+      blocks.choose(r);
       while (pairs.advance()) {
-        for (int64_t b = 0; b < layout.blocks; ++b) {
-          GCN_ACTIVE(multiply_kernel)({args.x.dtype, pairs.count, layout.inner, layout.width,
-                                       pairs.sums.get() + b * layout.inner, pairs.stride, 1,
-                                       weight + b * block_stride, packs ? layout.width : layout.row,
-                                       false, nullptr, nullptr, 0, false,
-                                       products.get() + b * layout.width, width});
-        }
+        blocks.multiply({args.x.dtype, pairs.count, args.x.width, {pairs.sums.get(), pairs.stride}},
+                        products.get());
         GCN_ACTIVE(add_rows_kernel)({args.x.dtype, pairs.count, width, {products.get(), width}},
                                     pairs.rows, args.out);
       }
@@ -195,6 +265,7 @@ void outer(const RelationOuterArgs& args, int threads) {
     if (part > 0)
       sum(first_edge(part), walk.start[r], spare.get() + (part - 1) * size, inner * width, width);
     for (const int64_t last = first_relation(part + 1); r < last; ++r) {
+      prefetch_pieces<T, true>(layout, args.out, r, last);
       sum(walk.start[r], walk.start[r + 1], static_cast<T*>(args.out) + r * layout.relation,
           layout.block, layout.row);
     }

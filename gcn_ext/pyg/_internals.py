@@ -72,6 +72,11 @@ def initialise_linears(module: Any, x_dict: Any) -> None:
         module.initialize_parameters(module, (x_dict,))
 
 
+def note_rgcn_call(layer: Any) -> None:
+    """RGCNConv's forward sets this, and TorchScript cannot compile a layer that lacks it."""
+    vars(layer).setdefault("_use_segment_matmul_heuristic_output", False)
+
+
 def has_gcn_cache(layer: Any) -> bool:
     return layer._cached_edge_index is not None
 

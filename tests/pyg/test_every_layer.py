@@ -100,8 +100,7 @@ def runs_on_our_kernels(name):
     assert any(entry.startswith("accelerated") for entry in report(ours).values()) == bool(found)
     is_ours = report(ours)[""].startswith("accelerated")
     assert type(restore(ours)) is CLASSES[name]
-    # RGCNConv's own forward notes that in the layer.
-    assert vars(ours).keys() ^ vars(theirs).keys() <= {"_use_segment_matmul_heuristic_output"}
+    assert vars(ours).keys() == vars(theirs).keys()
     return is_ours
 
 

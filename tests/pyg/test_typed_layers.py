@@ -9,6 +9,7 @@ import torch
 import torch_geometric
 from helpers import awkward_edges, close, random_edges
 from pyg_helpers import converted, not_emulated, on_every_device, only_cpu, same_step
+from test_skipped_code import changed, places_of
 from torch_geometric import nn
 from torch_geometric.nn.conv import rgcn_conv
 
@@ -274,23 +275,59 @@ def test_hetero_linear(options, inputs):
     assert type(restore(ours)) is nn.HeteroLinear
 
 
-@not_emulated
-def test_a_patched_hetero_linear_runs_its_patch(monkeypatch):
-    monkeypatch.setattr(nn.HeteroLinear, "forward_naive", lambda self, x, pointers: x * 2)
-    monkeypatch.setattr(torch_geometric.backend, "use_segment_matmul", False)
-    agree(nn.HeteroLinear(4, 4, 2), floats(9, 4), torch.randint(2, (9,)), entry="forward_naive")
-    agree(nn.HGTConv(6, 6, METADATA), *typed_graph(), entry="k_rel")
+every_layer = pytest.mark.parametrize("name", ["RGCNConv", "bases", "HGTConv", "HeteroLinear"])
 
 
-@pytest.mark.parametrize("name", ["RGCNConv", "bases", "HGTConv", "HeteroLinear"])
-@not_emulated
-def test_compiled_in_one_graph(name):
-    layer, *arguments = {
+def problem(name):
+    return {
         "RGCNConv": (nn.RGCNConv(4, 6, 5, num_blocks=2), floats(23, 4), *typed_edges()),
         "bases": (nn.FastRGCNConv(23, 6, 5, num_bases=2), None, *typed_edges()),
         "HGTConv": (nn.HGTConv(6, 6, METADATA, 2), *typed_graph()),
         "HeteroLinear": (nn.HeteroLinear(4, 3, 5), floats(30, 4), torch.randint(5, (30,))),
     }[name]
+
+
+@every_layer
+@not_emulated
+def test_patching_any_function_of_the_layer_gives_pygs_result(name):
+    layer, *arguments = problem(name)
+    ours, theirs = converted(randomised(layer))
+    # The steps that all layers share have their own test.
+    homes = "rgcn_conv", "hgt_conv", "dense.linear"
+    places = [
+        (owner, attribute)
+        for owner, attribute in places_of(theirs, arguments)
+        if (owner.__module__ if isinstance(owner, type) else owner.__name__).endswith(homes)
+    ]
+    assert len(places) > 2
+    for owner, attribute in places:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, attribute, changed(vars(owner)[attribute]))
+            print(owner, attribute)
+            same_step(ours, theirs, *arguments)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@only_cpu
+def test_a_layer_that_has_run_can_be_scripted():
+    layer, *arguments = problem("RGCNConv")
+    ours, theirs = agree(layer, *arguments)
+    close(torch.jit.script(ours)(*arguments), theirs(*arguments))
+
+
+@not_emulated
+def test_a_gradient_for_each_sample():
+    ours, theirs = converted(randomised(nn.RGCNConv(4, 6, 5)))
+    x, graph = floats(3, 23, 4), typed_edges()
+    found = torch.func.vmap(torch.func.grad(lambda x: ours(x, *graph).sin().sum()))(x)
+    close(found, *torch.autograd.grad(sum(theirs(one, *graph).sin().sum() for one in x), x))
+    assert report(ours)[""] == "accelerated"
+
+
+@every_layer
+@not_emulated
+def test_compiled_in_one_graph(name):
+    layer, *arguments = problem(name)
     ours = accelerate(copy.deepcopy(randomised(layer)))
     ours.compile(fullgraph=True, backend="aot_eager")
     same_step(ours, layer, *arguments)

@@ -130,7 +130,8 @@ def _copies(
     parts = [nodes.narrow(0, starts[kind[0]], counts[kind[0]]) for kind in kinds]
     types = torch.cat([torch.full_like(part, place) for place, part in enumerate(parts)])
     copies = torch.arange(types.shape[0], dtype=torch.int32, device=device)
-    return edges_of(torch.stack([torch.cat(parts), copies]), len(nodes), len(copies)), types
+    index = torch.stack([torch.cat(parts), copies])
+    return edges_of(index, nodes.shape[0], copies.shape[0]), types
 
 
 def _joined(edge_index_dict: ByEdge, counts: dict[str, int], starts: dict[str, int]) -> Edges:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._accelerate.plan import record_of
 from ..._graph.cache import edges_of
-from ..._graph.modes import is_eager
+from ..._graph.modes import in_dynamo, is_eager
 from ..._graph.relations import check_types
 from ..._graph.topology import Edges
 from ..._graph.variants import flipped
@@ -18,6 +18,7 @@ from ..._ops.adjacency import GraphLike, adjacency_of, graph_function
 from ..._ops.linear import linear, transposed
 from ..._ops.relations import basis_sums, relation_extremes, relation_product, table_sums
 from .._handover import reduction_of
+from .._internals import note_rgcn_call
 from .whole import Whole, is_matrix, why_not_edge_list
 
 # Each is a matrix of features, a vector of ids, or None for all the ids in order.
@@ -117,6 +118,8 @@ def _forward(
         out = _of_embeddings(layer, first, edges, edge_type)
     else:
         out = _of_features(layer, first, edges, edge_type)
+    if not (_is_fast(layer) or in_dynamo()):
+        note_rgcn_call(layer)
     if not _is_fast(layer):  # PyG adds each relation to zeros of the default type
         out = out.to(torch.promote_types(out.dtype, torch.get_default_dtype()))
     return _with_root(layer, out, root)
