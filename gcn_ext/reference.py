@@ -8,7 +8,16 @@ source `j` to target `i`. Every function is differentiable by torch's own autogr
 import torch
 from torch import Tensor
 
-__all__ = ["adjacency", "attention", "edge_softmax", "gcn_aggregate", "relu_spmm", "sddmm", "spmm"]
+__all__ = [
+    "adjacency",
+    "attention",
+    "edge_softmax",
+    "gcn_aggregate",
+    "relu_spmm",
+    "sddmm",
+    "spmm",
+    "statistic",
+]
 
 
 def adjacency(
@@ -61,6 +70,24 @@ def relu_spmm(
     return _reduced(
         edge_index, messages, edge_weight, reduce, len(x) if num_targets is None else num_targets
     )
+
+
+def statistic(
+    messages: Tensor, index: Tensor, groups: int, name: str, temperature: Tensor | float = 1.0
+) -> Tensor:
+    """One of PyG's aggregations of the rows of `messages`, into the groups that `index` names.
+
+    `name` is "sum", "mean", "min", "max", "var", "std", or "softmax" with its `temperature`.
+    """
+    edge_index = index.expand(2, -1)
+    if name == "softmax":
+        weights = edge_softmax(edge_index, messages * temperature, groups)
+        return _reduced(edge_index, weights * messages, None, "sum", groups)
+    if name not in ("var", "std"):
+        return _reduced(edge_index, messages, None, name, groups)
+    distances = messages - statistic(messages, index, groups, "mean")[index.long()]
+    variance = statistic(distances.square(), index, groups, "mean")
+    return variance if name == "var" else _power(variance * (variance > 1e-5), 0.5)
 
 
 def gcn_aggregate(

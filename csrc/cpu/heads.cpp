@@ -104,7 +104,10 @@ void run(const HeadDotsArgs& args, int threads) {
   run_evenly(args, args.edges, threads);
 }
 
-void run(const SoftmaxArgs& args, int threads) { run_rows(args, nullptr, threads); }
+void run(const SoftmaxArgs& args, int threads) {
+  prefer_huge_pages(args.out, args.csr.entries * args.width * size_of(args.dtype));
+  run_rows(args, nullptr, threads);
+}
 
 void run(const AttentionArgs& args, int threads) { run_rows(args, args.out, threads); }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../args.h"
+#include "../statistics.h"
 
 namespace gcn::cuda {
 
@@ -54,6 +55,16 @@ void run(const HeadDotsArgs& args, const Launch& launch, Queue queue);
 
 int64_t scratch_width(const SoftmaxArgs& args, const Launch& launch);
 void run(const SoftmaxArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+
+int64_t scratch_width(const Groups& args, const Launch& launch);
+void run(const SummariseArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+void run(const SummariseBackwardArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+int64_t scratch_width(const SoftmaxBackwardArgs& args, const Launch& launch);
+void run(const SoftmaxBackwardArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+int64_t scratch_width(const WinnersArgs& args, const Launch& launch);
+void run(const WinnersArgs& args, const Plan& plan, const Launch& launch, Queue queue);
+int64_t scratch_width(const AwardArgs& args, const Launch& launch);
+void run(const AwardArgs& args, const Plan& plan, const Launch& launch, Queue queue);
 
 int64_t scratch_width(const Attention& args, const Launch& launch);
 // Not 0 only where a head is wider than a warp's lanes reach.

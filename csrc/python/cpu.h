@@ -3,6 +3,7 @@
 
 #include "../cpu/api.h"
 #include "../cpu/rowwise.h"
+#include "../cpu/statistics.h"
 #include "graph.h"
 
 namespace gcn::python {
@@ -41,6 +42,8 @@ struct Cpu {
                                 bool backward) {
     return backward ? args.heads : 0;
   }
+
+  static int64_t long_rows(const PreparedCsr<Cpu>&) { return 0; }
 
   static void multiply(const Call&, const PreparedCsr<Cpu>& pattern, Layout& layout, SpmmArgs args,
                        const Factors& factors) {

@@ -138,6 +138,12 @@ struct Cuda {
     return cuda::per_edge_width(args, pattern.plan.launch(call, args.dtype, args.width), backward);
   }
 
+  // Room for each row that is shared out, at the place of its first entry divided by the chunk.
+  static int64_t long_rows(const PreparedCsr<Cuda>& pattern) {
+    const cuda::Plan& plan = pattern.plan.rows;
+    return plan.num_segments > 0 ? pattern.csr.entries / plan.chunk : 0;
+  }
+
   static void multiply(const Call& call, PreparedCsr<Cuda>& pattern, Layout&, const SpmmArgs& args,
                        const Factors&) {
     run(call, pattern, args);

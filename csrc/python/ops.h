@@ -6,6 +6,7 @@
 #include "messages.h"
 #include "softmax.h"
 #include "spmm.h"
+#include "statistics.h"
 
 namespace gcn::python {
 
@@ -19,6 +20,11 @@ auto bind_ops(py::module_ m) {
   m.def("reduce_weight_gradient", reduce_weight_gradient<Backend>);
   m.def("head_dots", head_dots<Backend>);
   m.def("softmax", softmax<Backend>);
+  m.def("softmax_backward", softmax_backward<Backend>);
+  m.def("summarise", summarise<Backend>);
+  m.def("summarise_backward", summarise_backward<Backend>);
+  m.def("winners", winners<Backend>);
+  m.def("award", award<Backend>);
   m.def("attention", attention<Backend>);
   m.def("attention_backward", attention_backward<Backend>);
   return bind_spmm<Backend>(m);

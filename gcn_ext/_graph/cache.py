@@ -125,11 +125,16 @@ def grouped_by(index: Tensor, count: int) -> Topology:
     """
 
     def read(like: Topology | None) -> Topology:
+        if like and not like.backend.asynchronous:
+            if like.backend.same((index,), (like.index[1],)):
+                return like
+            like = None
         places = torch.arange(length, dtype=torch.int32, device=index.device)
         return Topology.of(places, index, length, count, like)
 
     length = index.shape[0]
-    return find(index, (length, count, length, index.device), read)
+    # No other graph has -1 sources, so a candidate's sources are known to be the places.
+    return find(index, (-1, count, length, index.device), read)
 
 
 def topology_between(source: Tensor, target: Tensor, sources: int, targets: int) -> Topology:

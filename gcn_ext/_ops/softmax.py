@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .._graph.cache import topology_of
 from .._graph.topology import Edges
 from .._native.tensors import check_features, sum_type
+from .._torch import in_forward_ad
 from .dispatch import Gradients, NoOptions, Op, Tensors
 from .heads import head_dots, head_sums
 
@@ -34,7 +36,9 @@ class _Softmax(Op[Edges, NoOptions, Tensor]):
     def backward(
         self, edges: Edges, kept: Tensors, options: NoOptions, needs: Sequence[bool], grads: Tensors
     ) -> Gradients:
-        return (self.jvp(edges, (), options, kept[0], grads),)  # the Jacobian is symmetric
+        if torch.is_grad_enabled() or in_forward_ad():
+            return (self.jvp(edges, (), options, kept[0], grads),)  # the Jacobian is symmetric
+        return (_BACKWARD.apply(edges, (*kept, *grads), options),)
 
     def jvp(
         self, edges: Edges, tensors: Tensors, options: NoOptions, out: Tensor, tangents: Tensors
@@ -44,4 +48,15 @@ class _Softmax(Op[Edges, NoOptions, Tensor]):
         return weighted.addcmul(out, means, value=-1)
 
 
-_SOFTMAX = _Softmax()
+class _SoftmaxBackward(Op[Edges, NoOptions, Tensor]):
+    name, tensors, options = "softmax_backward", "Tensor weights, Tensor grad", NoOptions
+
+    def run(self, edges: Edges, tensors: Tensors, options: NoOptions) -> Tensor:
+        topology = topology_of(edges)
+        return topology.backend.kernels.softmax_backward(topology.csr(False), *tensors)
+
+    def fake(self, edges: Edges, tensors: Tensors, options: NoOptions) -> Tensor:
+        return tensors[0].new_empty(tensors[0].shape)
+
+
+_SOFTMAX, _BACKWARD = _Softmax(), _SoftmaxBackward()

@@ -5,6 +5,7 @@
 #include "check.h"
 #include "cpu/live_rows.h"
 #include "cpu/relations.h"
+#include "cpu/statistics.h"
 
 namespace gcn::test {
 namespace {
@@ -325,6 +326,105 @@ void test_attention(const Graph& g, Dtype dtype, int heads, int64_t width, Score
   if (has_att) out_att.expect_close(d_att, dtype, "the gradient of att");
 }
 
+// Every statistic of relu(x[j] + edge[e]) + 0.5, in their own order.
+void test_statistics(const Graph& g, Dtype dtype, int heads, int64_t width) {
+  const int64_t channels = width / heads, joined = kStatistics * width;
+  Array x = Array::random(dtype, g.nodes, width), edge = Array::random(dtype, g.edges, width);
+  Array t = Array::random(dtype, 1, width), grad = Array::random(dtype, g.nodes, joined);
+  Numbers expected(g.nodes * joined), d_edge(g.edges * width), d_t(g.nodes * width);
+  for (int i = 0; i < g.nodes; ++i) {
+    std::vector<int> own;
+    for (int e = 0; e < g.edges; ++e) {
+      if (g.target[e] == i) own.push_back(e);
+    }
+    for (int64_t c = 0; c < width && !own.empty(); ++c) {
+      const auto m = [&](int e) { return std::max(x(g.source[e], c) + edge(e, c), 0.0) + 0.5; };
+      const double n = own.size();
+      double sum = 0, least = 9, most = 0, variance = 0, total = 0, soft = 0, ties[2] = {};
+      for (const int e : own) {
+        sum += m(e), least = std::min(least, m(e)), most = std::max(most, m(e));
+        total += std::exp(t[c] * m(e));
+      }
+      for (const int e : own) {
+        variance += std::pow(m(e) - sum / n, 2) / n, soft += m(e) * std::exp(t[c] * m(e)) / total;
+        ties[0] += m(e) == least, ties[1] += m(e) == most;
+      }
+      const double root = variance > 1e-5 ? std::sqrt(variance) : 0;
+      const double values[] = {sum, sum / n, least, most, variance, root, soft};
+      const int64_t first = i * joined + c / channels * kStatistics * channels + c % channels;
+      for (int s = 0; s < kStatistics; ++s) expected[first + s * channels] = values[s];
+      for (const int e : own) {
+        const double weight = std::exp(t[c] * m(e)) / total, distance = (m(e) - sum / n) / n;
+        const double slopes[] = {1,
+                                 1 / n,
+                                 (m(e) == least) / ties[0],
+                                 (m(e) == most) / ties[1],
+                                 2 * distance,
+                                 root > 0 ? distance / root : 0,
+                                 weight * (1 + t[c] * (m(e) - soft))};
+        for (int s = 0; s < kStatistics && m(e) > 0.5; ++s)
+          d_edge[e * width + c] += slopes[s] * grad[first + s * channels];
+        d_t[i * width + c] += weight * m(e) * (m(e) - soft) * grad[first + 6 * channels];
+      }
+    }
+  }
+  const Groups groups = {dtype,
+                         g.csr(),
+                         heads,
+                         width,
+                         x.view(),
+                         edge.view(),
+                         true,
+                         0.5,
+                         t.data(),
+                         kStatistics,
+                         {0, 1, 2, 3, 4, 5, 6}};
+  Array out(dtype, g.nodes, joined), out_edge(dtype, g.edges, width), out_t(dtype, g.nodes, width);
+  cpu::run(SummariseArgs{groups, out.data()}, kThreads);
+  cpu::run(
+      SummariseBackwardArgs{groups, false, grad.view(), out_edge.data(), out_t.data(), nullptr},
+      kThreads);
+  out.expect_close(expected, dtype, "statistics");
+  out_edge.expect_close(d_edge, dtype, "the gradient of their messages");
+  out_t.expect_close(d_t, dtype, "the gradient of their temperature");
+}
+
+void test_softmax_backward(const Graph& g, Dtype dtype, int64_t width) {
+  Array weights = Array::random(dtype, g.edges, width), grad = Array::random(dtype, g.edges, width);
+  Numbers dots(g.nodes * width), expected(g.edges * width);
+  const auto dot = [&](int64_t n) -> double& {
+    return dots[g.target[n / width] * width + n % width];
+  };
+  for (int64_t n = 0; n < g.edges * width; ++n) dot(n) += weights[n] * grad[n];
+  for (int64_t n = 0; n < g.edges * width; ++n) expected[n] = weights[n] * (grad[n] - dot(n));
+  Array sums(dtype, g.nodes, width), out(dtype, g.edges, width);
+  cpu::run(SoftmaxBackwardArgs{dtype, g.csr(), width, weights.data(), grad.view(), sums.data(),
+                               out.data()},
+           kThreads);
+  out.expect_close(expected, dtype, "the gradient of a softmax");
+}
+
+void test_winners(const Graph& g, Dtype dtype, int64_t width) {
+  Array values = Array::random(dtype, g.edges, width);
+  Numbers expected(g.nodes * width), awarded(g.edges * width);
+  for (int64_t c = 0; c < width; ++c) {
+    std::vector<int> first(g.nodes, -1);
+    for (int e = 0; e < g.edges; ++e) {
+      int& winner = first[g.target[e]];
+      if (winner < 0 || values(e, c) < values(winner, c)) winner = e;
+    }
+    for (const int e : first) {
+      if (e >= 0) expected[g.target[e] * width + c] = awarded[e * width + c] = values(e, c);
+    }
+  }
+  Array best(dtype, g.nodes, width), winners = best, out(dtype, g.edges, width);
+  cpu::run(WinnersArgs{dtype, g.csr(), width, values.view(), -1, -9, best.data(), winners.data()},
+           kThreads);
+  cpu::run(AwardArgs{dtype, g.csr(), width, best.data(), winners.data(), out.data()}, kThreads);
+  best.expect_close(expected, dtype, "the smallest values");
+  out.expect_close(awarded, dtype, "their first edges");
+}
+
 void test_all(const std::string& isa, Dtype dtype) {
   constexpr const char* kNames[] = {"float32", "float64", "float16", "bfloat16"};
   const auto start = [&](int heads, int64_t width) {
@@ -354,6 +454,9 @@ void test_all(const std::string& isa, Dtype dtype) {
   for (const auto& [heads, channels] : {std::pair{1, 1}, {1, 7}, {2, 4}, {3, 2}, {5, 18}, {8, 8}}) {
     start(heads, heads * channels);
     if (is_sum_type) test_softmax(small, dtype, heads);
+    if (is_sum_type) test_statistics(small, dtype, heads, heads * channels);
+    if (is_sum_type) test_softmax_backward(small, dtype, heads * channels);
+    if (is_sum_type) test_winners(small, dtype, heads * channels);
     for (const Reduce reduce : {Reduce::kSum, Reduce::kMax, Reduce::kMin}) {
       for (const bool with_edges : {false, true})
         test_messages(small, dtype, heads, heads * channels, reduce, with_edges);
