@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from . import reference
+from . import reference, scatter
 from ._accelerate.model import accelerate, report, restore
 from ._graph.graph import Graph
 from ._io.graphs import load_graph
@@ -33,6 +33,7 @@ __all__ = [
     "relu_spmm",
     "report",
     "restore",
+    "scatter",
     "sddmm",
     "spmm",
 ]
