@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from .._accelerate.model import CHANGES, accelerate, report, restore
 from .._stored import modules  # noqa: F401  (it gives old pickles the names that they hold)
+from ._aggregations import Summarised
 from ._batches.loader import DataLoader
 from ._converted import Converted
 from ._hetero_linear import Grouped
@@ -16,7 +17,7 @@ from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 from ._points import DynamicEdgeConv, knn_graph, radius_graph
 
-CHANGES.extend([Converted, Grouped])
+CHANGES.extend([Converted, Grouped, Summarised])
 
 __all__ = [
     "DataLoader",

@@ -77,6 +77,11 @@ def note_rgcn_call(layer: Any) -> None:
     vars(layer).setdefault("_use_segment_matmul_heuristic_output", False)
 
 
+def reduces_by_pointers(aggregation: Any) -> bool:
+    """Whether it prefers `ptr` when it is given `index` too."""
+    return getattr(aggregation, "_deterministic", False)
+
+
 def has_gcn_cache(layer: Any) -> bool:
     return layer._cached_edge_index is not None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch_geometric.nn as pyg
 from torch_geometric.data import Data, InMemoryDataset
 
-from gcn_ext.pyg import _convs, _handover, _internals, _known, _messages, _product
+from gcn_ext.pyg import _aggregations, _convs, _handover, _internals, _known, _messages, _product
 from gcn_ext.pyg._convs import hgt
 
 
@@ -14,6 +14,7 @@ def installed():
     found = [(_convs.LINEAR, pyg.Linear), (_messages.SKIPPED, pyg.LGConv)]
     found += [(_product.SKIPPED, pyg.LGConv)]
     found += [(skipped, kind) for kind, skipped in _handover.AGGREGATIONS.items()]
+    found += [(skipped, kind) for kind, skipped in _aggregations.SKIPPED.items()]
     found += [(_convs.whole_of(kind)[1], kind) for kind in _convs.WHOLES]
     found += [(skipped, kind) for kind, skipped in hgt.PARTS.items()]
     found += [(_internals.COLLATION, Data), (_internals.DATASET, InMemoryDataset)]

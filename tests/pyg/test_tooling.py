@@ -231,6 +231,7 @@ def test_what_no_kernel_could_run_says_why():
         layer(torch.randn(23, 4), awkward_edges())
     assert report(model) == {
         "softmax": "unchanged: its aggregation is 'softmax', not a sum, mean, max or min",
+        "softmax.aggr_module": "accelerated",
         "own_aggregate": "unchanged: it has its own aggregate()",
         "own_propagate": "unchanged: it never reached PyG's aggregate()",
         "sum": "accelerated",
