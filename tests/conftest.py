@@ -32,7 +32,9 @@ GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 EMULATED = pytest.param("emulated", marks=pytest.mark.emulated)
 # The extras that the library imports at the point of use, and that a GPU machine may lack.
 ABSENT = {
-    name for name in ("matplotlib", "pymetis", "sklearn") if not importlib.util.find_spec(name)
+    name
+    for name in ("matplotlib", "openpyxl", "pyarrow", "pymetis", "sklearn")
+    if not importlib.util.find_spec(name)
 }
 # benchmarks/gpu_check.py gives a sanitizer this time to stop at, and reads what was left undone.
 STOP_AT, TOO_LATE = os.environ.get("GCN_EXT_STOP_AT"), "no time was left"

@@ -7,7 +7,7 @@ from .._native import usable_device
 from .._output import all_or_none, check_outputs
 from ..training import Dataset, TrainedModel
 from . import data as files
-from . import reading, results
+from . import reading, results, tables
 from .progress import interruptible, progress_bar
 
 
@@ -20,11 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.model, arguments.data, arguments.edges]
     check_outputs([arguments.predictions, arguments.embeddings], None, inputs)
+    tables.check([arguments.predictions, arguments.embeddings])
     model = TrainedModel.load(arguments.model).to(usable_device(arguments.device))
     with interruptible([arguments.data, arguments.edges]):
         raw = model._read_unscaled(
             arguments.data, arguments.edges, **files.reading_options(arguments)
         )
+    tables.check([arguments.predictions, arguments.embeddings], len(raw.ids))
     reading.describe_files(arguments, raw, model._recipe)
     with progress_bar() as report:
         data = model._prepare(raw, lambda done, total: report(done, total, reading.SEARCHING))
@@ -41,7 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
     with all_or_none():
         files.write_files(arguments, model, data)
     if not arguments.predictions and not arguments.embeddings:
-        files.write_csv(sys.stdout, *files.predictions(model, data, arguments.probabilities))
+        columns = files.predictions(model, data, arguments.probabilities)
+        tables.write_csv(sys.stdout, columns, "predictions")
 
 
 def _say_metrics(model: TrainedModel, data: Dataset) -> None:

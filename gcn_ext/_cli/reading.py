@@ -49,8 +49,8 @@ def describe_files(arguments: argparse.Namespace, data: NodeData, recipe: Recipe
     if data.left_out:
         names = [f"{name or 'the unnamed one'} ({why})" for name, why in data.left_out.items()]
         say(f"  left out: {', '.join(names)}")
-    if arguments.edges:
-        say(f"{arguments.edges}: {data.edge_reading}")
+    if data.edge_reading:
+        say(f"{arguments.edges or name}: {data.edge_reading}")
 
 
 def describe_saved(path: str, model: TrainedModel) -> None:

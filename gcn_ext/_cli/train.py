@@ -21,7 +21,7 @@ from ..training._metrics import Scores
 from ..training._spectrum import is_undirected
 from ..training._stopping import STOPPINGS
 from . import data as files
-from . import reading, results
+from . import reading, results, tables
 from .picture import draw
 from .progress import interruptible, progress_bar
 from .trainer import LAPLACIAN, Run, Trainer, check_memory, fill_defaults
@@ -100,6 +100,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = files.reading_options(arguments)
     with interruptible([arguments.data, arguments.edges]):
         raw = _data.read(arguments.data, arguments.edges, arguments.categorical, **options)
+    tables.check([arguments.predictions, arguments.embeddings], len(raw.ids))
     with progress_bar() as report:
 
         def stage(name: str) -> Progress:
@@ -186,6 +187,7 @@ def _comparison(
 def _check(arguments: argparse.Namespace) -> None:
     outputs = [arguments.predictions, arguments.embeddings, arguments.save]
     check_outputs(outputs, arguments.plot, [arguments.data, arguments.edges])
+    tables.check(outputs[:2])
     for flag, model in (("order", "chebyshev"), ("laplacian", "laplacian")):
         if getattr(arguments, flag) is not None and arguments.model != model:
             raise ValueError(f"--{flag} goes only with --model {model}")

@@ -1,4 +1,4 @@
-"""Checks of stored arrays. SciPy's sparse routines trust their indices, so these come first."""
+"""Checks of stored arrays."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ import torch
 
 from .._graph.checks import check_size
 from .._memory import memory_limit
+from .files import parsing
 from .records import Array, Indices
+
+_CSR_PARTS = "shape", "indices", "indptr"
 
 
 def check_fits(nodes: int, edges: int) -> None:
@@ -15,7 +18,10 @@ def check_fits(nodes: int, edges: int) -> None:
 
 
 def _of_kind(name: str, value: Any, ndim: int, kinds: str, things: str) -> Array:
+    if value is None:
+        raise ValueError(f"the file has no array called {name}")
     array = np.asarray(value)
+    array = array[:, 0] if ndim == 1 and array.shape[1:] == (1,) else array
     if array.ndim != ndim or (array.size and array.dtype.kind not in kinds):
         found = f"{name} is {array.dtype} of shape {list(array.shape)}"
         raise ValueError(f"{found}; it must hold {things} and have {ndim} dimensions")
@@ -52,32 +58,22 @@ def features(name: str, value: Any, ndim: int = 1) -> Array:
     return rounded if (rounded == value).all() else np.asarray(value, np.float64)
 
 
-def matrix_shape(name: str, value: Any) -> tuple[int, int]:
-    shape = integers(name, value)
-    if len(shape) != 2 or shape.min() < 0:
-        raise ValueError(f"{name} is {shape.tolist()}; it must be [rows, columns]")
-    check_fits(int(shape.max()), 0)
-    return int(shape[0]), int(shape[1])
-
-
-def check_compressed(prefix: str, parts: Any, rows: int, columns: int) -> None:
-    """`parts` maps the prefix plus indptr, indices and data to the arrays of a CSR matrix."""
-    pointers = integers(f"{prefix}indptr", parts[f"{prefix}indptr"])
-    entries = len(indices(f"{prefix}indices", parts[f"{prefix}indices"], columns))
-    if np.shape(parts[f"{prefix}data"])[:1] != (entries,):
-        raise ValueError(f"{prefix}data must have one value for each of the {entries} indices")
-    if len(pointers) != rows + 1:
-        raise ValueError(f"{prefix}indptr has {len(pointers)} values; it needs {rows + 1}")
-    if pointers[0] != 0 or pointers[-1] != entries or (pointers[1:] < pointers[:-1]).any():
-        raise ValueError(f"{prefix}indptr must rise from 0 to the number of entries, {entries}")
+def checked_sparse(matrix: Any) -> Any:
+    """SciPy's routines trust the indices, and its own check skips a matrix that claims no entry."""
+    check_fits(max(matrix.shape), 0)
+    if hasattr(matrix, "indptr"):
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("indptr must not fall")
+        matrix.check_format(full_check=True)
+    return matrix
 
 
 def csr_features(prefix: str, parts: Any) -> Any:
     from scipy.sparse import csr_matrix
 
-    shape = matrix_shape(f"{prefix}shape", parts[f"{prefix}shape"])
-    check_compressed(prefix, parts, *shape)
-    data = features(f"{prefix}data", parts[f"{prefix}data"])
-    matrix = csr_matrix((data, parts[f"{prefix}indices"], parts[f"{prefix}indptr"]), shape=shape)
+    shape, *index = (integers(prefix + n, parts.get(prefix + n)) for n in _CSR_PARTS)
+    data = features(f"{prefix}data", parts.get(f"{prefix}data"))
+    with parsing("the sparse features"):
+        matrix = checked_sparse(csr_matrix((data, *index), shape=tuple(shape)))
     matrix.sum_duplicates()
     return matrix

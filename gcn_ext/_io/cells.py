@@ -11,6 +11,7 @@ _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECA
 _PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})(\.[0-9]*)?(e\+[0-9][0-9]?)?", re.IGNORECASE)
 # In 1,234 or 1.234, the mark may start a fraction or separate the thousands.
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+GROUPED_NUMBER = re.compile(r"[-−]?[1-9]\d{0,2}([,. '])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"}
 
 
@@ -31,6 +32,19 @@ def has_decimal(mark: str, cells: Iterable[str]) -> bool:
     ones, fraction = f"[^{mark}a-zA-Z]*", rf"[{mark}](\d\d?|\d{{4,}})"
     pattern = re.compile(rf"(\W*0[{mark}]\d+|{ones}\d({fraction}|\d{{3}}[{mark}]\d+))\W*( \w+)?")
     return any(pattern.fullmatch(cell) for cell in cells if mark in cell)
+
+
+def ungrouped(cells: list[str], points: bool) -> list[str]:
+    """Without thousands separators. 1,234 has one only among decimal `points`."""
+    points = points or has_decimal(".", cells) or any(cell.count(",") > 1 for cell in cells)
+    points = points and not has_decimal(",", cells)
+    return [
+        cell.replace(found[1], "")
+        if (found := GROUPED_NUMBER.fullmatch(cell))
+        and (not AMBIGUOUS_NUMBER.fullmatch(cell) or (points and found[1] == ","))
+        else cell
+        for cell in cells
+    ]
 
 
 def tidy(cell: str) -> str:

@@ -4,7 +4,8 @@ import re
 import warnings
 
 from .._words import listed
-from .cells import is_number, name_key, whole_number
+from . import layout
+from .cells import GROUPED_NUMBER, is_number, name_key, whole_number
 from .records import Options
 from .table import Table
 
@@ -17,12 +18,15 @@ _NON_WEIGHT_NAMES = ".*(time(stamp)?|date|year|unixts)|ts|index|edge(id)?|row|un
 _NON_ID_NAMES = (
     f"{_NON_WEIGHT_NAMES}|(edge|rel)?(type|label)|relation|rating|stars|score|amount|cost|count"
 )
+# Names that say how a node stands to another of its own kind.
+_RELATIVE = "friend|follow|neighbo|parent|child|cit(ing|ed)|paye[re]|calle[re]|^(head|tail|row)$"
 # A date, a time, a piece of networkx's attribute dictionary, or an empty cell.
 _NON_ID_CELL = re.compile(
     r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d)([ T:].*)?|\{'.*|[^{]*\}|\{\}|"
 )
 # A year, a date without separators, or a Unix time from seconds to nanoseconds.
 _TIME = re.compile(r"(19|20)\d\d([01]\d[0-3]\d(\d{6})?)?|([6-9]|1\d)\d{8}(\d{3}){0,3}(\.\d*)?")
+_ADJACENCY = "if each row lists a node and its neighbours, give the file the suffix .adjlist"
 
 
 def start(table: Table, options: Options) -> bool:
@@ -35,10 +39,10 @@ def start(table: Table, options: Options) -> bool:
     if options.header is False:
         table.start(0, None)
     elif not table.start_below(lambda row: is_named(row) + len(given & {*map(name_key, row)})):
-        first = _below_titles(table)
+        first = layout.below_titles(table.head, dict(table.comments))
         table.start(first, None)
         numeric, below = any(map(is_number, table.sample[0])), table.sample[1:]
-        counts = [sum(is_number(row[i]) for row in below) for i in range(table.width)]
+        counts = [sum(is_number(row[i]) for row in below) for i in range(len(table.first.cells))]
         # Words above a column of numbers are a header.
         if not options.header and (numeric or 2 * max(counts) <= len(below)):
             return numeric or not below
@@ -51,52 +55,56 @@ def is_named(names: list[str]) -> bool:
     return bool(_named_ends(names)) and not any(map(is_number, names))
 
 
+def weight_among(names: list[str]) -> str | None:
+    return next((name for words in _WEIGHT_NAMES for name in names if matches(words, name)), None)
+
+
 def named_weight(table: Table, options: Options) -> int | None:
     if not isinstance(options.weight, bool | None):
         return table.find(options.weight, options.hint("weight"))
-    found = (
-        i
-        for word in _WEIGHT_NAMES
-        for i, name in enumerate(table.names)
-        if _name_matches(word, name)
-    )
-    return None if options.weight is False else next(found, None)
+    name = None if options.weight is False else weight_among(table.names)
+    return None if name is None else table.find(name, options.hint("weight"))
+
+
+def are_one_kind(names: list[str]) -> bool:
+    """Whether the names of the two ends say so, as node_1,node_2 and user,friend do."""
+    words = f"{_SOURCE}|{_TARGET}|node|vertex|idx?|name|index|col(umn)?|\\d"
+    kinds = {
+        re.sub(words, "", name_key(re.sub(r"\b\w\b|_\w\b|(?<=[a-z])[A-Z]$", "", n))) for n in names
+    }
+    return len(kinds) < 2 or any(re.search(_RELATIVE, name_key(name)) for name in names)
 
 
 def ends(table: Table, options: Options, weight: int | None, known: set[str]) -> list[int]:
     """The columns of the source and the target. `known` holds the node table's ids, if any."""
     hint, free = options.hint("ends"), [i for i in range(table.width) if i != weight]
-    given = [
-        end if end is None else table.find(end, hint) for end in (options.source, options.target)
-    ]
+    given = [e if e is None else table.find(e, hint) for e in (options.source, options.target)]
     chosen = [column for column in (*given, weight) if column is not None]
-    if table.width < 2:
+    if len(table.top.cells) < 2:
         split = f"lines were split at {table.separator!r}"
         raise ValueError(f"line {table.top.line} has one cell, but an edge has two ends; {split}")
     if len(free) < 2 or len(set(chosen)) < len(chosen):
         raise ValueError("the source, the target and the weight must each have their own column")
     kinds = "".join(_id_kind(table, column, known) for column in free) if free[2:] else "tt"
     candidates = [column for column, kind in zip(free, kinds, strict=True) if kind != "x"]
-    certain = (
-        _ends_by_name(table, candidates) if table.names else _ends_by_position(table, free, kinds)
-    )
+    certain = _by_name(table, candidates) if table.names else _by_position(table, free, kinds)
     if not set(chosen) <= {*certain, weight}:
         certain = candidates if table.names or given[1] is None else free[:1]
     rest = [column for column in certain if column not in chosen]
     if None in given and len(rest) != given.count(None):
-        if len(candidates) > 3 + bool(table.names):
-            hint += ". Transpose a saved edge_index; a matrix needs the same nodes on both axes"
         names = listed([table.name(i) for i in free if table.name(i)])
-        raise ValueError(f"any two of {names} may be the edges' ends; choose with {hint}")
+        other = "" if table.names else f"{_ADJACENCY}; transpose a saved edge_index; "
+        raise ValueError(
+            f"any two of {names} may be the edges' ends: {other}for a matrix, pass "
+            f"{options.hint('axis')}; and for one edge in each row, choose with {hint}"
+        )
     return [rest.pop(0) if column is None else column for column in given]
 
 
-def implied_weight(
-    table: Table, options: Options, ends: list[int], ends_are_certain: bool
-) -> int | None:
+def implied_weight(table: Table, options: Options, ends: list[int], certain: bool) -> int | None:
     """The column of weights, if any, in a file where no column has a usual name for them.
 
-    An unused column of numbers gets a warning, or an error if the ends were a guess too.
+    An unused column of numbers gets a warning, or an error unless the ends are `certain`.
     """
     column, skip = max(ends) + 1, options.hint("no weight")
     if options.weight and column >= table.width:
@@ -106,57 +114,51 @@ def implied_weight(
     if any(cell.startswith("{'") for row in table.sample for cell in row[column:][:1]):
         fix = f"save the graph with write_weighted_edgelist, or skip them with {skip}"
         raise ValueError(f"column {column + 1} holds networkx's attribute dictionaries; {fix}")
-    names = [*map(table.name, range(table.width))]
     unused = [
-        i
-        for i, n in enumerate(names)
-        if i not in ends and not _name_matches(f"{_NON_WEIGHT_NAMES}|.*id", n)
+        i for i in range(table.width) if not matches(_NON_WEIGHT_NAMES + "|.*id", table.name(i))
     ]
     # One number is enough, so that a column of weights with many bad cells is reported.
-    possible = [
-        i
-        for i in unused
-        if any(is_number(c) or _name_matches("nan|inf", c) for c in table.values(i))
-    ]
+    possible = [i for i in unused if i not in ends and any(map(_is_amount, table.values(i)))]
     # A header in a comment names columns loosely, so its "cost" or "sign" may be the weight.
-    if column in possible and (not table.header or table.header.line in dict(table.comments)):
-        if all(map(_TIME.fullmatch, table.values(column))):
-            fix = f"pass {skip} or, for weights, name the column with {options.hint('weight')}"
-            raise ValueError(f"column {column + 1} looks like times or dates; {fix}")
-        return column
+    if not table.header or table.header.line in dict(table.comments):
+        if column == 2 and column in possible:
+            if all(map(_TIME.fullmatch, table.values(column) - {""})):
+                fix = f"pass {skip} or, for weights, name the column with {options.hint('weight')}"
+                raise ValueError(f"column 3 looks like times or dates; {fix}")
+            return column
+        # Whole numbers in other places are mostly more ids.
+        possible, certain = [i for i in possible if _id_kind(table, i, set()) == "x"], False
     if possible:
-        columns = listed([repr(names[i]) for i in possible])
-        message = f"{columns} may hold weights, but none are used"
-        message += f"; name them with {options.hint('weight')}, or pass {skip}"
-        if table.names and not ends_are_certain:
+        message = f"{listed([repr(table.name(i)) for i in possible])} may hold weights, but none "
+        message += f"are used; name them with {options.hint('weight')}, or pass {skip}"
+        if not certain:
             raise ValueError(message)
         warnings.warn(message, stacklevel=6)
     return None
 
 
-def _name_matches(pattern: str, name: str) -> bool:
-    without_unit = re.sub(r"[(\[].*", "", name)
-    return re.fullmatch(pattern, name_key(without_unit)) is not None
+def matches(pattern: str, name: str) -> bool:
+    """A unit in brackets is no part of the name."""
+    return re.fullmatch(pattern, name_key(re.sub(r"[(\[].*", "", name))) is not None
+
+
+def _is_amount(cell: str) -> bool:
+    cell = cell.strip("$€£% ")
+    return is_number(cell) or cell in ("nan", "NaN", "inf") or bool(GROUPED_NUMBER.fullmatch(cell))
 
 
 def _subject(words: str, name: str) -> str | None:
-    """The rest of a name that has one of `words`, or None if it has none.
-
-    That is "account" for from_account, and "" for FromNodeId, whose other words say nothing.
-    """
+    """The rest of a name that has one of `words`: "account" for from_account, "" for FromNodeId."""
     name = name_key(re.sub(r"[(\[].*|.*:(?=(START|END)_ID)", "", name))
     found = re.fullmatch(rf"(?:{words})([a-z]*)|([a-z]*?)(?:{words})(?:id|name)?", name)
     return re.sub("node|vertex|idx?|name|index", "", found[1] or found[2] or "") if found else None
 
 
 def _named_ends(names: list[str]) -> list[tuple[str, int, int, int]]:
-    """The pairs of columns whose names could be an edge's ends, the likeliest first.
-
-    Each is (their common subject, how many of the two names are vague, source, target).
-    """
+    """(common subject, number of vague names, source, target) for each pair, likeliest first."""
     sources = [(_subject(_SOURCE, name), i) for i, name in enumerate(names)]
     targets = [(_subject(_TARGET, name), j) for j, name in enumerate(names)]
-    vague = [_name_matches("start|end|from|to|id[12]", name) for name in names]
+    vague = [matches("start|end|from|to|id[12]", name) for name in names]
     pairs = [(s, i, j) for s, i in sources if s is not None for t, j in targets if s == t]
     return sorted((subject, vague[i] + vague[j], i, j) for subject, i, j in pairs if i != j)
 
@@ -165,80 +167,62 @@ def _id_kind(table: Table, column: int, known: set[str]) -> str:
     """The ids that a column may hold: "n" for whole numbers, "t" for text, or "x" for none."""
     cells, name = [row[column] for row in table.sample], table.name(column)
     # A first column called id numbers the edges, unless the next refers to it, as in id,parent.
-    own = not column and _name_matches("id", name) and not table.values(0) & table.values(1)
-    if (
-        own
-        or _name_matches(_NON_ID_NAMES, name)
-        or 2 * sum(map(bool, map(_NON_ID_CELL.fullmatch, cells))) > len(cells)
-    ):
+    own = not column and matches("id", name) and not table.values(0) & table.values(1)
+    others = sum(map(bool, map(_NON_ID_CELL.fullmatch, cells)))
+    if own or (matches(_NON_ID_NAMES, name) and (name or not column)) or 2 * others > len(cells):
         return "x"
     if table.names and known:
         return "t" if 2 * sum(cell in known for cell in cells) >= len(cells) else "x"
-    if 2 * len(numbers := [*filter(is_number, cells)]) <= len(cells):
+    numbers = [cell for cell in cells if _is_amount(cell)]
+    if 2 * len(numbers) <= len(cells) - others:
         return "t"
     return "n" if all(cell.isdigit() or whole_number(cell) is not None for cell in numbers) else "x"
 
 
-def _ends_by_name(table: Table, candidates: list[int]) -> list[int]:
+def _by_name(table: Table, candidates: list[int]) -> list[int]:
     """The ends among the columns that can hold ids, or [] if the header leaves any doubt."""
     pairs = [p for p in _named_ends(table.names) if not p[0] or set(p[2:]) <= set(candidates)]
     for subject, vague, i, j in pairs[:1]:
-        # Start and end, or from and to, may also be the limits of a period. And from_city may be
-        # an attribute of an edge whose ends are other columns.
-        spans = ((whole_number(row[i]), whole_number(row[j]) or 2**63) for row in table.sample)
-        period = i not in candidates or all(
-            first is not None and first <= last for first, last in spans
-        )
-        late = min(i, j) > 1 and (subject or _name_matches("start", table.names[i]))
-        doubtful = late or ((vague or subject) and period) or (subject and pairs[1:])
+        # Beside two other columns of ids, start and end may limit a period, and from_city may be
+        # an attribute of the edge.
+        cells, is_start = table.values(i), matches("start", table.names[i])
+        is_period = i not in candidates or all(map(_TIME.fullmatch, cells))
+        is_period |= is_start and all(map(is_number, cells))
+        is_attribute = min(i, j) > 1 and (subject or is_start or all(map(is_number, cells)))
+        doubtful = (vague or subject) and (is_period or is_attribute or (subject and pairs[1:]))
         return [] if doubtful and len(set(candidates) - {i, j}) > 1 else [i, j]
-    if len(candidates) == 3 and not _name_matches(".*id", table.names[candidates[0]]):
-        first, second, third = map(table.values, candidates)
-        if first & second and not (first | second) & third:  # only two columns share their ids
-            candidates = candidates[:2]
     if len(candidates) != 2:
         return []
-    backwards = (
-        _subject(_TARGET, table.names[candidates[0]]),
-        _subject(_SOURCE, table.names[candidates[1]]),
-    )
-    return candidates[::-1] if "" in backwards else candidates
+    names = [table.names[i] for i in candidates]
+    return candidates[::-1] if "" in map(_subject, (_TARGET, _SOURCE), names) else candidates
 
 
-def _ends_by_position(table: Table, free: list[int], kinds: str) -> list[int]:
-    """The first two columns, or [] if the file looks like a matrix or others could be the ends.
-
-    `kinds` has the `_id_kind` of each of the `free` columns, which are all but the weight.
-    """
+def _by_position(table: Table, free: list[int], kinds: str) -> list[int]:
+    """The first two columns, or [] if others could be the ends. `kinds` are the `free` ones'."""
     first, second, third = (table.values(i) for i in (free * 2)[:3])
     flat = len(table.sample) == 2 or first | second <= {"0", "1"}
-    counts = {
-        str((whole_number(table.sample[0][free[0]]) or 0) + i) for i in range(len(table.sample))
-    }
-    numbered = first == counts and len(first) > 2 and second & third and not first & second
+    # A first column that counts the rows numbers the edges, or heads lists of neighbours.
+    steps = {(whole_number(row[free[0]]) or 0) - i for i, row in enumerate(table.sample)}
+    counts = len(steps) == 1 and len(first) > 2 and second & third
+    numbered = counts and (not first & second or (free[3:] and first & table.values(free[3])))
     usual = re.fullmatch("nn[nx]*t?[nx]*|t[tn][nx]*|ntx*", kinds)
     return free[:2] if usual and not numbered and len(kinds.replace("x", "")) < 5 - flat else []
 
 
-def _below_titles(table: Table) -> int:
-    """The first row of the table. Lines that could be edges are never taken for titles."""
-    head, comments = table.head, dict(table.comments)
-
-    def is_apart(place: int) -> bool:  # by an empty line, not just by comments
-        return any(n not in comments for n in range(head[place - 1].line + 1, head[place].line))
-
-    # A first cell such as "1;2" counts too: it is a row of numbers with another separator.
-    numeric = [bool(re.fullmatch(r"[-+]?\d[-+\d.,;\se]*", row.cells[0])) for row in head]
-    count = numeric.index(True) if any(numeric) else 0
-    if count and all(is_number(row.cells[0]) for row in head[count:]):
-        # Only words stand above numeric ids. The last may be a header, or an edge from a name.
-        last, width = head[count - 1], len(head[count].cells)
-        titles = count - (len(last.cells) == width)
-        if titles < count and is_apart(count) and any(map(is_number, last.cells)):
-            fix = "start it with # or remove the empty line below it"
-            raise ValueError(f"line {last.line} may be a title or an edge; {fix}")
-        if is_apart(titles) or all(len(row.cells) != width for row in head[:titles]):
-            return titles
-    # Among names, a title is a single cell with an empty line below.
-    count = next((i for i, row in enumerate(head) if len(row.cells) > 1), 0)
-    return count if is_apart(count) and not numeric[0] else 0
+def refuse_adjacency_list(table: Table) -> None:
+    """Its rows differ in length and hold one kind of id, or are like 1: 2 or 1,"2 3"."""
+    rows = [row for row in table.head if row.line >= table.first.line]
+    for line, cells in rows:
+        if re.fullmatch(r"\d+:(\t.*)?|\d+\t\[?\d+([ ,;]+\d+)+\]?", "\t".join(cells)):
+            raise ValueError(f"line {line} holds no two ids; {_ADJACENCY}")
+    cells = [cell for row in rows for cell in row.cells if cell]
+    words = not any(is_number(c) or _NON_ID_CELL.fullmatch(c) for c in cells)
+    if (
+        not table.header
+        and re.fullmatch(r"\S+", rows[0].cells[0])
+        and (words or all(map(str.isdigit, cells)))
+    ):
+        usual = next(row for row in rows if len(row.cells) == table.width)
+        for line, odd in [row for row in rows if len(row.cells) != table.width][:1]:
+            found = f"line {line} has {len(odd)} cells, but line {usual.line} has {table.width}"
+            raise ValueError(f"{found}; fill in the missing end or weight or, {_ADJACENCY}")

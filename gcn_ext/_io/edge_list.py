@@ -1,15 +1,16 @@
-"""Reads the edges in delimited text."""
+"""Reads the edges in a table, and matches a graph's nodes to those of a node table."""
 
 import re
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
 from .._words import listed, shown
 from . import edge_columns, layout, text_matrix
-from .cells import folded, tidy, whole_number
+from .cells import folded, is_number, whole_number
 from .records import Array, Edges, Options
-from .symmetry import symmetrized
+from .symmetry import mirrored, symmetrized
 from .table import Table
 
 _LEADING_ZERO = re.compile(rb"0(?<![\w.:/+-]0)\d")
@@ -17,62 +18,71 @@ _LEADING_ZERO = re.compile(rb"0(?<![\w.:/+-]0)\d")
 # comment only in a file whose cells are separated by spaces.
 _COMMENT_AFTER_NUMBERS = re.compile(rb"(?m)^([-+\d.,; \t]*\d)[ \t]+[#%].*")
 _COMMENT_AFTER_NAMES = re.compile(rb'[ \t][#%][ \t][^"\n]*(?=\n)')
+_IS_UNDIRECTED = {"directed": False, "undirected": True, "mutual": True, "": False}  # for Gephi
 
 
-def read_edges(text: bytes, options: Options, known: Array | None = None) -> Edges:
+def read_edges(table: Table, options: Options, known: Array | None = None) -> Edges:
     """Numbers the nodes in the order of their ids or, if given, of the `known` ids."""
-    table, names = Table(text), set() if known is None else set(map(str, known))
+    names = set() if known is None else set(map(str, known))
     if b"#" in table.text or b"%" in table.text:
         table.text = _COMMENT_AFTER_NUMBERS.sub(rb"\1", table.text)
         if table.separator == " ":
             table.text = _COMMENT_AFTER_NAMES.sub(b"", table.text)
         table.head = layout.head(table.text, table.separator)
     header_is_certain = edge_columns.start(table, options)
-    konect = re.match(rb"\s*% *(sym|asym|bip)\s", text)
-    weight = edge_columns.named_weight(table, options)
-    named = konect or weight is not None or edge_columns.is_named(table.names)
-    if matrix := text_matrix.read_edges(table, options, looks_like_list=bool(named)):
-        return matrix if known is None else _renumbered_as_table(known, matrix, table, [], options)
-    if (
-        names
-        and options.header is None
-        and not named
-        and not (header_is_certain and not table.header)
-    ):
+    konect = re.findall(r"^% *(sym|asym|bip)\b", "".join(c for _, c in table.comments[:1]))
+    weight, ends_are_named = (
+        edge_columns.named_weight(table, options),
+        edge_columns.is_named(table.names),
+    )
+    named = bool(konect) or weight is not None or ends_are_named
+    if not options.names_an_end:
+        edge_columns.refuse_adjacency_list(table)
+    if matrix := text_matrix.read_edges(table, options, looks_like_list=named):
+        return matched(matrix, known, options)
+    if names and options.header is None and not named and (table.header or not header_is_certain):
         edge_columns.start(table, options._replace(header=names.isdisjoint(table.top.cells[:2])))
     ends = edge_columns.ends(table, options, weight, names)
     if weight is None:
-        ends_are_certain = bool(names) or options.names_an_end or edge_columns.is_named(table.names)
-        weight = edge_columns.implied_weight(table, options, ends, ends_are_certain)
+        certain = bool(names) or options.names_an_end or ends_are_named
+        weight = edge_columns.implied_weight(table, options, ends, certain)
 
-    index, ids = _read_ends(table, ends, only=ends if options.weight is False else None)
-    if 0 not in ends or table.sample[0][0].isdigit():  # else "Total" may name a node
+    used = ends if weight is None else [*ends, weight]
+    # Without a header, a row may end in further cells if the options show that none is needed.
+    is_ragged = options.weight is False or None not in (options.source, options.target)
+    index, ids = _read_ends(table, ends, only=used if is_ragged and not table.header else None)
+    # Among names, "Total" may be a node.
+    if 0 not in ends or is_number(table.sample[0][0]) or "" in ids[index[:, -1]].tolist():
         table.flag_sums()
+    fix = "correct it, or remove a row of units or sums"
+    values = None if weight is None else table.finite(weight, np.float32 if names else float, fix)
     if ids.dtype == object:
         _check_names(table, ends, index, ids)
-        if not names and (doubt := _suspicious_ids(ids)):
-            warnings.warn(doubt, stacklevel=5)
         if options.header is None:
-            _check_header(
-                table, index, ids, header_is_certain or bool(names), options.hint("header")
-            )
-    fix, dtype = f"correct it, or pass {options.hint('no weight')}", np.float32 if names else float
-    values = None if weight is None else table.finite(weight, dtype, fix)
+            _check_header(table, index, ids, header_is_certain or bool(names), options)
+        if not names and not options.exact_ids and (doubt := _suspicious_ids(ids)):
+            raise ValueError(f"{doubt}; correct the file, or pass {options.hint('exact ids')}")
     reading = f"source {table.name(ends[0])}, target {table.name(ends[1])}, "
     reading += "no weight" if weight is None else f"weight {table.name(weight)}"
-    if unused := [table.name(i) for i in range(table.width) if i not in (*ends, weight)]:
-        reading += f"; left out: {listed([name or 'row numbers' for name in unused])}"
-    # KONECT and graph databases declare it when sources and targets are numbered separately.
-    sides = re.findall(r":(?:START|END)_ID\((\w+)\)", "".join(map(table.name, ends)))
-    sides = ["left", "right"] if konect and konect[1] == b"bip" else sides
-    if len(set(sides)) == 2 and np.isin(*index).any():
-        used, codes = np.unique(index + np.array([[0], [len(ids)]]), return_inverse=True)
-        ids = np.array([f"{sides[i // len(ids)]}:{ids[i % len(ids)]}" for i in used], dtype=object)
-        index, reading = codes.reshape(2, -1), f"{reading}; two sides, with ids like {ids[0]}"
+    both_ways: Array | bool = False
+    for column in [i for i, n in enumerate(table.names) if edge_columns.matches("(edge)?type", n)]:
+        codes, types = table.distinct(column)
+        if {"directed", "undirected"} & {*map(folded, types)}:
+            found = np.array([_IS_UNDIRECTED.get(folded(cell), -1) for cell in types])[codes]
+            table.flag(column, found < 0, "is neither Directed nor Undirected")
+            both_ways, used = found > 0, [*used, column]
+            reading += f"; {found.sum()} undirected rows"
+    if unused := [table.name(i) or "row numbers" for i in range(table.width) if i not in used]:
+        reading += f"; left out: {listed(unused)}"
     edges = Edges(index, values, (len(ids), len(ids)), False, ids, reading)
-    edges = edges if known is None else _renumbered_as_table(known, edges, table, ends, options)
-    table.check()
-    if konect and konect[1] == b"sym":
+    edges = mirrored(_with_sides(edges, table, ends, options, konect), both_ways)
+
+    def flag(unknown: Array, problem: str) -> None:
+        table.flag(ends, unknown[:, : len(table)], f"is not an id in the node table; {problem}")
+        table.check()
+
+    edges = matched(edges, known, options, flag)
+    if konect == ["sym"]:
         return symmetrized(edges)._replace(reading=f"{reading}; undirected, as line 1 says")
     return edges
 
@@ -81,81 +91,119 @@ def _read_ends(table: Table, ends: list[int], only: list[int] | None) -> tuple[A
     """The edges as [2, E] places in the sorted ids, and those ids."""
     if all(table.sample[0][end].isdigit() for end in ends) and not _LEADING_ZERO.search(table.text):
         table.parse([], only)
-        if all(table.column(end).dtype == np.int64 for end in ends):
-            codes, ids = table.pandas.factorize(np.hstack([*map(table.column, ends)]), sort=True)
-            return codes.reshape(2, -1), ids
+        if all(table.column(end).dtype.kind == "i" for end in ends):
+            values = np.stack([*map(table.column, ends)])
+            if values.min() >= 0 and values.max() < 4 * values.size:  # a lookup beats hashing
+                used = np.zeros(int(values.max()) + 1, bool)
+                used[values] = True
+                return (used.cumsum(dtype=np.int32) - 1)[values], np.flatnonzero(used)
+            codes, ids = table.pandas.factorize(values.ravel(), sort=True)
+            return codes.reshape(2, -1), ids.astype(np.int64)
         table.problems.clear()
     table.parse(ends, only)
-    index, cells = table.pandas.factorize(np.hstack([*map(table.column, ends)]))
-    values = np.array([*map(tidy, cells)], dtype=object)
+    (sources, first), (targets, second) = map(table.distinct, ends)
+    values = np.array(first + second, dtype=object)
     if all(whole_number(name) is not None for name in values):
         values = np.array([*map(whole_number, values)], dtype=object)
         fits = values.min() >= -(2**63) and values.max() < 2**63
         values = values.astype(np.int64) if fits else values.astype(str).astype(object)
     codes, ids = table.pandas.factorize(values, sort=True)
-    return codes[index].reshape(2, -1), ids
+    return codes[np.stack([sources, targets + len(first)])], ids
+
+
+def _with_sides(
+    edges: Edges, table: Table, ends: list[int], options: Options, konect: list[str]
+) -> Edges:
+    """Keeps user 1 and film 1 apart, where the sources and the targets are numbered separately."""
+    table.check()
+    ids, names = np.asarray(edges.node_ids), [table.names[i] for i in ends] if table.names else []
+    declared = re.findall(r":(?:START|END)_ID\((\w+)\)", "".join(names))
+    said: bool | None = konect == ["bip"] or len(set(declared)) == 2
+    if not said and not declared and not edge_columns.are_one_kind(names):
+        said = None
+    sides = declared if len(declared) == 2 else names or ["left", "right"]
+    if said is False and not options.bipartite:
+        return edges
+    used = np.zeros((2, len(ids)), bool)
+    used[0, edges.ends[0]] = used[1, edges.ends[1]] = True
+    if not options.two_kinds(sides, ids[used.all(0)].tolist(), said):
+        return edges
+    ids = np.array([f"{s}:{n}" for s, u in zip(sides, used, strict=True) for n in ids[u]], object)
+    index = np.take_along_axis(used.cumsum().reshape(2, -1) - 1, edges.ends, axis=1)
+    reading = f"{edges.reading}; two kinds of node, with ids like {ids[0]}"
+    return Edges(index, edges.weight, (len(ids), len(ids)), False, ids, reading)
 
 
 def _check_names(table: Table, ends: list[int], index: Array, ids: Array) -> None:
+    words = np.array([not is_number(name) for name in ids])[index]
+    if table.header and words[:, 0].all() and len(table) > 1 and not words[:, 1:].any():
+        table.flag(ends[0], words[0], "stands above numbers; remove this row of units or notes")
     broken = np.array([not name or "\n" in name for name in ids])
     table.flag(ends, broken[index], "is not an id; give each edge two ends, and close each quote")
     # If ids start with a comment's mark, rows that start with such an id have been skipped.
     for mark, line in {c[0]: n for n, c in table.comments[::-1] if re.match(r".\w", c)}.items():
         bare = [name[:1] == mark and f'"{name}'.encode() not in table.text for name in ids]
-        problem = f"starts like the comment in line {line}; quote such ids"
-        table.flag(ends, np.array(bare)[index], problem)
+        table.flag(ends, np.array(bare)[index], f"starts like the comment in line {line}; quote it")
     table.check()
 
 
 def _suspicious_ids(ids: Array) -> str | None:
-    """A warning about ids that look like slips. They may be right: hashes can differ by case."""
+    """Describes ids that look like slips. They may be right: hashes can differ by case."""
     seen: dict[str, str] = {}
     words = {name for name in ids if not (name.isascii() and name.isdigit())}
-    if odd := words if 5 * len(words) < len(ids) else words & {"NULL", "\\N", "#N/A"}:
-        return f"{listed(sorted(odd), 3)} may stand for a gap or a slip, but is read as a node"
+    if odd := words if 5 * len(words) < len(ids) else words & {"NULL", "NaN", "\\N", "#N/A"}:
+        return f"{listed(sorted(odd), 3)} may stand for a gap or a slip"
     for name in ids:
         if (twin := seen.setdefault(folded(name), name)) != name:
-            return f"the ids {shown(twin)} and {shown(name)} look alike, but are different nodes"
+            return f"the ids {shown(twin)} and {shown(name)} may be one node or two"
     return None
 
 
-def _check_header(
-    table: Table, index: Array, ids: Array, header_is_certain: bool, hint: str
-) -> None:
+def _check_header(table: Table, index: Array, ids: Array, certain: bool, options: Options) -> None:
     """Raises if the header occurs again as an edge, or if the first edge may be a header."""
-    if (repeats := table.pandas.Index(ids, object).isin(table.names)[index].all(axis=0)).any():
+    hint = options.hint("header")
+    repeats = table.pandas.Index(ids, object).isin(table.names)[index].all(axis=0)
+    if table.text and repeats.any():
         line, fix = table.row(int(repeats.argmax())).line, f"remove it or, for an edge, pass {hint}"
         raise ValueError(f"line {line} repeats the header in line {table.top.line}; {fix}")
-    if not header_is_certain and not np.isin(index[:, 1:], index[:, 0]).any():
+    if not certain and not np.isin(index[:, 1:], index[:, 0]).any():
         raise ValueError(
             f"line {table.first.line}, {shown(' '.join(table.first.cells))}, may be a header or an "
             f"edge, since its names occur nowhere else; say whether there is a header with {hint}"
         )
 
 
-def _renumbered_as_table(
-    known: Array, edges: Edges, table: Table, ends: list[int], options: Options
+def matched(
+    edges: Edges,
+    known: Array | None,
+    options: Options,
+    flag: Callable[[Array, str], None] = lambda unknown, problem: None,
 ) -> Edges:
     """Numbers the nodes as the node table does. 7 and 7.0 match, if nothing matches exactly."""
+    if known is None:
+        return edges
     if edges.node_ids is None:
-        if edges.num_nodes[0] != len(known):
-            raise ValueError(f"the matrix has {edges.num_nodes[0]} rows, the table {len(known)}")
-        return edges._replace(reading=f"{edges.reading}, in the order of the table")
+        numbers = np.array([whole_number(str(name)) for name in known])
+        if edges.num_nodes != (len(known),) * 2:
+            raise ValueError(f"the matrix has {edges.num_nodes[1]} rows, the table {len(known)}")
+        if None not in numbers and np.ptp(numbers) < len(known) and (np.diff(numbers) < 0).any():
+            raise ValueError("the matrix may follow the table's rows or its ids; sort the table")
+        return edges._replace(reading=f"{edges.reading or 'a matrix'}, in the order of the table")
     names = [str(name) for name in edges.node_ids.tolist()]
-    positions = table.pandas.Index(map(str, known), dtype=object).get_indexer(names)
+    places = {str(name): place for place, name in enumerate(known)}
+    positions = np.array([places.get(name, -1) for name in names], np.int64)
     if (positions < 0).any():
-        by_value = {whole_number(str(name)): place for place, name in enumerate(known)} | {None: -1}
+        by_value = {whole_number(name): place for name, place in places.items()} | {None: -1}
         for code in np.flatnonzero(positions < 0):
             positions[code] = by_value.get(whole_number(names[code]), -1)
     index, weight = positions[edges.ends], edges.weight
     if not (kept := (index >= 0).all(axis=0)).all():
         unknown = listed([shown(names[code]) for code in np.flatnonzero(positions < 0)], 3)
-        found = f"{(~kept).sum()} of {len(kept)} edges have an unknown node ({unknown})"
+        found = f"{(~kept).sum()} of {kept.size} edges have an unknown node ({unknown})"
         if not options.skip_unknown or not kept.any():
-            problem = f"{found}; add the nodes to the table, or check --id-column"
+            problem = f"{found}; add the nodes to the table, or check --id-column and --header"
             problem += "; --drop-unknown-edges leaves such edges out" if kept.any() else ""
-            table.flag(ends, index < 0, f"is not an id in the node table; {problem}")
-            table.check()
+            flag(index < 0, problem)
             raise ValueError(problem)
         warnings.warn(f"{found}, which the table lacks; they are left out", stacklevel=2)
         index, weight = index[:, kept], None if weight is None else weight[kept]

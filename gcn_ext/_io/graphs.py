@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from .._graph.graph import Graph
-from . import edge_list, files, matrix_market, npz
-from .records import Edges, Options
+from . import edge_list, files, matrix_market, networks, npz, sheets
+from .records import Array, Edges, Options
 from .symmetry import symmetrized
 
 
@@ -20,11 +20,14 @@ def load_graph(
     weight: str | int | bool | None = None,
     source: str | int | None = None,
     target: str | int | None = None,
+    bipartite: bool | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    exact_ids: bool = False,
 ) -> Graph:
-    """Reads an .npz, a Matrix Market file, or an edge list or a matrix as text, gzipped or not.
+    """Reads an edge list, a matrix or a graph file, in any of the formats of docs/files.md.
 
-    In a matrix, rows are targets. The nodes of an edge list are numbered in the order of their
-    ids, which `graph.node_ids` holds; reading one needs pandas, from the `cli` extra.
+    The nodes are numbered in the order of their ids, which `graph.node_ids` holds.
 
     Args:
         symmetrize: Keeps each linked pair once in each direction, and each loop once. Repeats of an
@@ -35,6 +38,10 @@ def load_graph(
             one called weight or, without a header, the third. In any format, False drops the
             weights and True insists on them.
         source, target: An edge list's columns of ends, likewise; in a matrix, "rows" or "columns".
+        bipartite: Whether the sources and the targets are numbered separately, as users and films.
+        sheet: The name of a workbook's sheet.
+        encoding: That of a text file, if it is not UTF-8.
+        exact_ids: Takes ids that look like slips, such as NULL or Ann beside ann, for nodes.
     """
     if header is not None and not isinstance(header, bool):
         raise TypeError(f"header is {header!r}; it must be True, False or None")
@@ -42,13 +49,14 @@ def load_graph(
         raise TypeError("source and target take a column's name or number, not True or False")
     given: Any = weight, source, target
     given = [c if isinstance(c, str | int | None) else operator.index(c) for c in given]
+    given += [bipartite, sheet, encoding, exact_ids]
     return read_graph(path, Options(header, *given), symmetrize)[0]
 
 
 def read_graph(path: str | Path, options: Options, symmetrize: bool) -> tuple[Graph, str]:
     """Also says how the file was read."""
     with files.errors_naming(path):
-        edges = _read(path, options)
+        edges = read_edges(path, options)
         edges = symmetrized(edges) if symmetrize else edges
         values = None if edges.weight is None else torch.from_numpy(edges.weight)
         graph = Graph.from_edge_index(torch.from_numpy(edges.ends), edges.num_nodes, values)
@@ -56,12 +64,12 @@ def read_graph(path: str | Path, options: Options, symmetrize: bool) -> tuple[Gr
     return graph, edges.reading
 
 
-def _read(path: str | Path, options: Options) -> Edges:
-    data = files.read(path)
-    if files.is_archive(path, data):
-        return options.applied(npz.read_edges(npz.Archive(data)))
-    data = files.as_text(data)
-    # Without its banner, an .mtx would pass for an edge list with one edge too many.
-    if matrix_market.is_matrix_market(data) or files.has_suffix(path, ".mtx"):
-        return options.applied(matrix_market.read_edges(data))
-    return edge_list.read_edges(data, options)
+def read_edges(path: str | Path, options: Options, known: Array | None = None) -> Edges:
+    """`known` are the ids of a node table, which then number the nodes."""
+    kind, data = files.opened(path, options)
+    if kind in sheets.KINDS:
+        return edge_list.read_edges(sheets.opened(kind, data, options, "edges"), options, known)
+    if kind in networks.NAMES:
+        return edge_list.matched(networks.read(kind, data, options)[0], known, options)
+    edges = npz.read(data, False)[1] if kind == "npz" else matrix_market.read_edges(data)
+    return edge_list.matched(options.applied(edges), known, options)

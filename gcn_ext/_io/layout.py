@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .cells import is_number, tidy
 
-_SAMPLE = 100  # lines that decide the separator and the header
+SAMPLE = 100  # lines that decide the separator and the header
 # Comment lines and rows of bare separators. #N/A is no comment, but a spreadsheet's missing value.
 _SKIPPED = re.compile(rb'\n(?:[ \t]*(?!#N/A)([#%][^\n]*)|(?:[ \t,;|]|"")+(?=\n))')
 _EXCEL_SEPARATOR_LINE = re.compile(rb'"?sep=.?"?(?=\n)')
@@ -67,12 +67,12 @@ def rows(text: bytes, separator: str) -> Iterator[Row]:
 
 
 def head(text: bytes, separator: str) -> list[Row]:
-    return [row for row in map(Row.tidied, islice(rows(text, separator), _SAMPLE)) if row.cells]
+    return [row for row in map(Row.tidied, islice(rows(text, separator), SAMPLE)) if row.cells]
 
 
 def find_separator(text: bytes) -> str:
     """A tab, semicolon, comma or bar, or a space for any run of spaces and tabs."""
-    sample = islice(re.finditer(rb'(?:"[^"]*"|[^\n])+', text), _SAMPLE)
+    sample = islice(re.finditer(rb'(?:"[^"]*"|[^\n])+', text), SAMPLE)
     lines = [re.sub(r'"[^"]*"', "q", line[0].decode()).strip(" ") for line in sample]
 
     def separates(line: str, separator: str) -> bool:
@@ -108,3 +108,26 @@ def find_header(sample: list[Row], score: Callable[[list[str]], int]) -> int | N
         if score(cells) and not is_data and (set_apart or (words and any(map(is_number, below)))):
             ranks[place] = score(cells), len(cells) == len(below)
     return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def below_titles(head: list[Row], comments: dict[int, str]) -> int:
+    """The first row of the table. Lines that could be edges are never taken for titles."""
+
+    def is_apart(place: int) -> bool:  # by an empty line, not just by comments
+        return any(n not in comments for n in range(head[place - 1].line + 1, head[place].line))
+
+    # A first cell such as "1;2" counts too: it is a row of numbers with another separator.
+    numeric = [bool(re.fullmatch(r"[-+]?\d[-+\d.,;\se]*", row.cells[0])) for row in head]
+    count = numeric.index(True) if any(numeric) else 0
+    if count and all(is_number(row.cells[0]) for row in head[count:]):
+        # Only words stand above numeric ids. The last may be a header, or an edge from a name.
+        last, width = head[count - 1], len(head[count].cells)
+        titles = count - (len(last.cells) == width)
+        if titles < count and is_apart(count) and any(map(is_number, last.cells)):
+            fix = "start it with # or remove the empty line below it"
+            raise ValueError(f"line {last.line} may be a title or an edge; {fix}")
+        if is_apart(titles) or all(len(row.cells) != width for row in head[:titles]):
+            return titles
+    # Among names, a title is a single cell with an empty line below.
+    count = next((i for i, row in enumerate(head) if len(row.cells) > 1), 0)
+    return count if is_apart(count) and not numeric[0] else 0

@@ -1,4 +1,4 @@
-"""Reads node tables: a header, then a row for each node."""
+"""Reads node tables: a row for each node."""
 
 import re
 import warnings
@@ -32,10 +32,11 @@ def read_numbers(table: Table, features: dict[str, int]) -> tuple[Any, dict[str,
 
 
 class Columns(NamedTuple):
-    id_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    ignore: Sequence[str] = ()
+    id_column: str | int | None = None
+    label_column: str | int | None = None
+    split_column: str | int | None = None
+    ignore: Sequence[str | int] = ()
+    header: bool | None = None
     feature_names: Sequence[str] | None = None  # selects and orders the features
     # The id, label and split columns of a model's training data. A table need not have them.
     trained_roles: Sequence[str | None] = (None, None, None)
@@ -43,12 +44,11 @@ class Columns(NamedTuple):
     read: Callable[[Table, dict[str, int]], tuple[Any, dict[str, str]]] = read_numbers
 
     @property
-    def roles(self) -> tuple[str | None, str | None, str | None]:
+    def roles(self) -> tuple[str | int | None, ...]:
         return self.id_column, self.label_column, self.split_column
 
 
-def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> NodeData:
-    table = Table(text)
+def read_nodes(table: Table, columns: Columns, needs_ids: bool) -> NodeData:
     _find_header(table, columns)
     names, keys = table.names, set(map(name_key, table.names))
     if absent := [name for name in columns.feature_names or () if name_key(name) not in keys]:
@@ -61,9 +61,12 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> NodeData:
         role: table.find(name, f"--{role}-column")
         for chosen in (trained_roles, columns.roles)
         for role, name in zip(_USUAL_NAMES, chosen, strict=True)
-        if isinstance(name, str)
+        if name is not None
     }
     unused = {table.find(name, "--ignore"): "--ignore" for name in columns.ignore}
+    if not table.header and table.width == 2 and not features:  # a file of labels
+        free = [i for i in (0, 1) if i not in {*roles.values(), *unused}]
+        roles |= zip([role for role in ("id", "label") if role not in roles], free, strict=False)
     for role in ("label", "split", "id"):
         taken = {*features.values(), *roles.values(), *unused}
         if role not in roles and (column := _usual_column(table, role, taken, columns)) is not None:
@@ -76,6 +79,8 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> NodeData:
             roles["id"] = 0
 
     table.parse(list(roles.values()))
+    if not table.header and table.separator != " ":
+        table.flag_short_rows(table.width - 1)
     for column, name in enumerate(names):
         if column in {*roles.values(), *unused} or name in features:
             continue
@@ -102,16 +107,16 @@ def read_nodes(text: bytes, columns: Columns, needs_ids: bool) -> NodeData:
 def _find_header(table: Table, columns: Columns) -> None:
     given = (*columns.roles, *columns.trained_roles, *(columns.feature_names or ()))
     known = {name for groups in _USUAL_NAMES.values() for group in groups for name in group}
-    known |= {name_key(name) for name in given if name}
-    head = table.head
-    if not table.start_below(lambda cells: len(known.intersection(map(name_key, cells)))):
+    known |= {name_key(name) for name in given if isinstance(name, str) and not name.isdecimal()}
+    # A model that was trained without a header knows its columns as "position 0" and so on.
+    unnamed = columns.header is False or (columns.header is None and "position0" in known)
+    if unnamed or not table.start_below(lambda row: len(known.intersection(map(name_key, row)))):
+        head = table.head
         place = next(i for i, row in enumerate(head) if len(row.cells) >= len(head[-1].cells))
-        numbers = [cell for cell in head[place].cells if is_number(cell)]
-        counted = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
-        if numbers and not counted and known.isdisjoint(map(name_key, head[place].cells)):
-            fix = "a node table starts with a header, such as id,label,f1,f2"
-            raise ValueError(f"line {head[place].line} holds numbers, but {fix}")
-        table.start(place + 1, head[place])
+        table.start(place, None)
+        if not unnamed and (columns.header or _starts_with_header(table, columns, known)):
+            table.start(place + 1, head[place])
+    table.names = [*map(table.name, range(table.width))]
     for name, count in Counter(table.names).items():
         if name and count > 1:
             table.problems.append(f"the header has {count} columns called {name!r}; rename them")
@@ -122,6 +127,22 @@ def _find_header(table: Table, columns: Columns) -> None:
             if 1 < len(cells) <= table.width <= text.count(table.separator) + 1:
                 fix = f"put its first cell in quotes or, for a comment, a space after the {text[0]}"
                 raise ValueError(f"line {line} may be a comment or a node; {fix}")
+
+
+def _starts_with_header(table: Table, columns: Columns, known: set[str]) -> bool:
+    """Decides about a first row that may have no known name. It raises if in doubt."""
+    top, *below = table.sample
+    numbers = [cell for cell in top if is_number(cell)]
+    # pandas calls its columns 0, 1, 2, and a label recurs where a name does not.
+    counted = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
+    recurs = len(top) == 2 and any(row[1] == top[1] for row in below)
+    if not recurs and (counted or not numbers or known.intersection(map(name_key, top))):
+        return True
+    is_labels = len(top) == 2 and all(whole_number(cell) is not None for cell in numbers)
+    if not is_labels and not str(columns.label_column).isdecimal():
+        fix = "add one, such as id,label,f1,f2, or pass --header or --no-header"
+        raise ValueError(f"line {table.first.line} holds numbers, so it may be no header; {fix}")
+    return False
 
 
 def _usual_column(table: Table, role: str, taken: set[int], columns: Columns) -> int | None:
@@ -164,6 +185,6 @@ def _read_ids(table: Table, column: int) -> Array:
     table.flag(column, broken, "is not an id")
     if (repeated := table.pandas.Index(same, dtype=object).duplicated() & ~broken).any():
         first = table.row(int((same == same[repeated.argmax()]).argmax())).line
-        fix = "keep one row for each node, or pass --id-column or --ignore"
+        fix = "keep one row for each node, or pass --id-column, --ignore or --header"
         table.flag(column, repeated, f"repeats the id in line {first}; {fix}")
     return ids

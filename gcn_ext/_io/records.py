@@ -1,5 +1,6 @@
 """What the readers take and return."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,11 @@ _HINTS = {
     "weight": ("weight=", "--weight-column"),
     "no weight": ("weight=False", "--weight-column none"),
     "axis": ("source='rows' or source='columns'", "--source-column rows or columns"),
+    "kinds": ("bipartite=True or bipartite=False", "--bipartite or --no-bipartite"),
+    "exact ids": ("exact_ids=True", "--exact-ids"),
+    "encoding": ("encoding=", "--encoding"),
+    "edges sheet": ("sheet=", "--edge-sheet"),
+    "nodes sheet": ("sheet=", "--sheet"),
 }
 
 
@@ -36,6 +42,10 @@ class Options(NamedTuple):
     weight: str | int | bool | None = None
     source: str | int | None = None
     target: str | int | None = None
+    bipartite: bool | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    exact_ids: bool | None = None
     flags: bool = False  # whether messages name the command's flags
     skip_unknown: bool = False  # drops edges to nodes that the node table lacks
 
@@ -47,9 +57,18 @@ class Options(NamedTuple):
         """The options that settle `choice`, for an error message."""
         return _HINTS[choice][self.flags]
 
+    def two_kinds(self, sides: list[str], shared: Collection[Any], said: bool | None) -> bool:
+        """Whether the ids that are `shared` by both ends are two nodes each. The file `said` so."""
+        said = said if self.bipartite is None else self.bipartite
+        # Numbers coincide by chance, but names do not.
+        if said is None and shared and all(str(name).isdigit() for name in shared):
+            both = " and ".join(f"{side} {min(shared)}" for side in sides)
+            raise ValueError(f"{both} may be two nodes or one; say which with {self.hint('kinds')}")
+        return bool(said and shared)
+
     def applied(self, edges: Edges) -> Edges:
         """Applies the options to a format without columns, where only `weight` can matter."""
-        if not isinstance(self.weight, bool | None) or self.names_an_end:
+        if not isinstance(self.weight, bool | None) or self.names_an_end or self.bipartite:
             raise ValueError("only an edge list has columns of ends and weights to choose from")
         if self.weight and edges.weight is None:
             raise ValueError("the file has no weights")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .records import Edges
+from .records import Array, Edges
 
 
 def symmetrized(edges: Edges) -> Edges:
@@ -24,3 +24,12 @@ def symmetrized(edges: Edges) -> Edges:
         both, weight = np.tile(weight, 2), np.full(len(keys), -np.inf, dtype=weight.dtype)
         np.maximum.at(weight, place, both)
     return edges._replace(ends=np.stack([keys % count, keys // count]), weight=weight)
+
+
+def mirrored(edges: Edges, undirected: Array | bool) -> Edges:
+    """Appends the reverse of each edge that is `undirected`. A loop stays one edge."""
+    if not np.any(undirected):
+        return edges
+    back = (edges.ends[0] != edges.ends[1]) & undirected
+    weight = None if edges.weight is None else np.concatenate([edges.weight, edges.weight[back]])
+    return edges._replace(ends=np.hstack([edges.ends, edges.ends[::-1, back]]), weight=weight)

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, islice
+from statistics import multimode
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,8 @@ from .._extras import require
 from .._memory import require_memory
 from .._words import listed, shown
 from . import layout
-from .cells import AMBIGUOUS_NUMBER, has_decimal, name_key, tidy
+from .cells import AMBIGUOUS_NUMBER, has_decimal, is_number, name_key, tidy, ungrouped
 from .layout import Row
-from .matrix_market import is_matrix_market
 from .records import Array
 
 _TRUTH = {"true": "1", "false": "0"}
@@ -26,12 +26,12 @@ class Table:
     Faults are gathered in `problems` until `check`, so that one run reports them all.
     """
 
-    def __init__(self, text: bytes) -> None:
-        if is_matrix_market(text):
-            raise ValueError("this is a Matrix Market file; a node table or an edge list is needed")
+    unit = "line"
+
+    def __init__(self, text: bytes, separator: str | None = None) -> None:
         self.pandas = require("pandas", "reading a node table or an edge list")
         self.text, self.comments = layout.without_comments(text)
-        self.separator = layout.find_separator(self.text)
+        self.separator = separator or layout.find_separator(self.text)
         self.head = layout.head(self.text, self.separator)
         self.problems: list[str] = []
         if not self.head:
@@ -57,7 +57,9 @@ class Table:
         if place == len(self.head):
             raise ValueError(f"there are no rows below the header in line {self.head[-1].line}")
         self.header, self.first, self.top = header, self.head[place], header or self.head[place]
-        self.names, self.width = header.cells if header else [], len(self.top.cells)
+        self.names = header.cells if header else []
+        usual = max(multimode(len(row.cells) for row in self.head[place:]))
+        self.width = len(self.names) or max(usual, len(self.top.cells))  # it may lack a weight
         self.sample = [cells + [""] * (self.width - len(cells)) for _, cells in self.head[place:]]
         cells = [cell for row in self.sample for cell in row]
         self.has_decimal_points = points = has_decimal(".", cells)
@@ -70,6 +72,7 @@ class Table:
         """Reads all the rows. If `only` picks some columns, rows may differ in length."""
         needed = 3 * len(self.text) + 32 * self.width * self.text.count(b"\n")
         require_memory(needed, "parsing", "split the file")  # pandas crashes when it runs out
+        is_old = self.pandas.__version__.startswith(("2.", "3.0."))  # it may miss the last digit
         stream = io.BytesIO(self.text)
         stream.seek(sum(map(len, islice(stream, self.first.line - 1))))
         try:
@@ -85,6 +88,7 @@ class Table:
                 na_values={i: [""] for i in range(self.width) if i not in as_text},
                 skipinitialspace=True,
                 low_memory=False,  # in chunks, it misses long rows and mixes a column's types
+                **{"float_precision": "round_trip"} if is_old else {},
             )
             if not any(any(self.distinct(i)[1]) for i in self._frame if i >= self.width):
                 return
@@ -110,11 +114,17 @@ class Table:
 
     def distinct(self, column: int) -> tuple[Array, list[str]]:
         """(codes, values), where row `i` holds `values[codes[i]]`. Tidying may repeat a value."""
-        codes, values = self.pandas.factorize(self.column(column), use_na_sentinel=False)
-        return codes, [tidy(str(value)) if value == value else "" for value in values.tolist()]
+        codes, values = self.pandas.factorize(self._frame[column], use_na_sentinel=False)
+        return codes, self.texts(values.to_numpy(object))
+
+    def texts(self, values: Array) -> list[str]:
+        gaps = self.pandas.isna(values)
+        cells = (v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in values)
+        return ["" if gap else tidy(str(cell)) for cell, gap in zip(cells, gaps, strict=True)]
 
     def numbers(self, column: int, codes: Array, cells: list[str]) -> Array:
         """The values of a column's `distinct` cells, with NaN where one is no number."""
+        cells = ungrouped(cells, self.has_decimal_points)
         doubt = ",", "may hold a decimal comma or a thousands separator"
         if self.has_decimal_commas or has_decimal(",", cells):
             doubt = ".", "has a point among decimal commas"
@@ -123,7 +133,7 @@ class Table:
         )
         self.flag(column, marked[codes], f"{doubt[1]}; save numbers without thousands separators")
         cells = [_TRUTH.get(c.lower(), c).replace("−", "-").replace(",", ".") for c in cells]
-        return self.pandas.to_numeric(np.array(cells, object), errors="coerce")
+        return np.array([float(cell) if is_number(cell) else np.nan for cell in cells])
 
     def finite(self, column: int, dtype: Any, fix: str, empty: float = np.nan) -> Array:
         values = self.column(column)
@@ -137,6 +147,8 @@ class Table:
 
     def find(self, name: str | int, option: str) -> int:
         """A column by position, by its exact name, or else without regard to case and spaces."""
+        if isinstance(name, str) and name.isdecimal() and name not in self.names:
+            name = int(name)
         if isinstance(name, int):
             if 0 <= name < self.width:
                 return name
@@ -163,14 +175,19 @@ class Table:
             for line, cells in found[:1]:
                 name = repr(self.names[column]) if any(self.names[column:][:1]) else column + 1
                 cell = shown(cells[column]) if any(cells[column:][:1]) else "an empty cell"
-                text = f"line {line}, column {name}: {cell} {problem}"
+                text = f"{self.unit} {line}, column {name}: {cell} {problem}"
                 self.problems.append(text + _further_lines(found[1:], bad.sum()))
 
     def flag_lengths(self, rows: list[Row]) -> None:
         for line, cells in rows[:1]:
-            text = f"line {line} has {len(cells)} cells, but line {self.top.line} has {self.width}"
+            text = f"line {line} has {len(cells)} cells, but the table has {self.width} columns"
             text += "; give each row the same columns, and quote a cell that holds a separator"
             self.problems.append(text + _further_lines(rows[1:6], len(rows)))
+
+    def flag_short_rows(self, column: int) -> None:
+        """A row that ends before `column` may have lost a cell anywhere, and shifted the others."""
+        if self.text and self._frame[column].isin(["", np.nan]).any():
+            self.flag_lengths([row for row in self.rows() if len(row.cells) <= column])
 
     def flag_sums(self) -> None:
         """Notes a last row called Total, which spreadsheets add."""

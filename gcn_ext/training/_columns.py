@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._io.cells import AMBIGUOUS_NUMBER, MISSING, has_decimal, is_number
+from .._io.cells import MISSING, is_number, ungrouped
 from .._io.node_table import ID_NAME
 from .._io.spellings import kept_apart, value_of
 from .._io.table import Table
@@ -21,21 +21,18 @@ _AMOUNT = re.compile(
     r"(?P<bracket>\()?(?P<sign>[-+−]?)(?P<before>[$€£¥]?) ?(?P<number>[-−]?\d[\d.,' ]*?)"
     r"(?P<after> ?[%$€£¥]| [A-Za-z]{1,3})?(?P<minus>(?(bracket)\)|-?))"
 )
-_GROUPED = re.compile(r"[-−]?[1-9]\d{0,2}([,. '])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_WITH_THOUSANDS = re.compile(r"[$£]\d|\d,\d{3},\d{3}")  # here a comma separates thousands
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?=$|,? )")
 _DATE = re.compile(
-    r"((19|2\d|9\d)\d\d([-/.]\d\d?[-/.]\d\d?|-(0\d|1[0-2])$)|\d\d?[-/]\d\d?[-/](\d\d){1,2}"
+    r"(?P<day>(19|2\d|9\d)\d\d([-/.]\d\d?[-/.]\d\d?|-(0\d|1[0-2])$)|\d\d?[-/]\d\d?[-/](\d\d){1,2}"
     rf"|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d\d?[ -]{_MONTH}[ -](\d\d){{1,2}}"
-    rf"|{_MONTH} (\d\d?,? )?\d{{4}})((,? |T)\d\d?:\d\d.*)?",
+    rf"|{_MONTH} (\d\d?,? )?\d{{4}})((,? |T)(?P<time>\d\d?:\d\d.*))?",
     re.IGNORECASE,
 )
 _SHORT_YEAR = re.compile(
     rf"(?P<day>\d\d?([-/.]\d\d?[-/.]|[ -]{_MONTH}[ -]))(?P<year>\d\d)(?=$|,? |T)", re.IGNORECASE
 )
 _ERA_NAMES = {"past": r"birth|born|(?<![a-z])dob(?![a-z])", "future": "expir|matur|due|until"}
-_HALF_DAY = re.compile(r"(?<= )(\d\d?)(:[\d:.]+) ?([AP])M$")
 _FIX = "correct or empty it, or name the column with --categorical or --ignore"
 
 
@@ -43,7 +40,7 @@ class ColumnReader:
     """Gives a table's features as a pandas frame of floats, times and categories, with gaps."""
 
     def __init__(
-        self, categorical: Sequence[str], day_first: bool | None, trained: list[Column] | None
+        self, categorical: Sequence[str | int], day_first: bool | None, trained: list[Column] | None
     ) -> None:
         self.categorical, self.day_first = categorical, day_first
         self.trained = {column["name"]: column for column in trained or ()}
@@ -53,9 +50,7 @@ class ColumnReader:
 
     def __call__(self, table: Table, features: dict[str, int]) -> tuple[Any, dict[str, str]]:
         chosen = {table.find(name, "--categorical") for name in self.categorical}
-        if table.pandas.isna(table.column(last := max(features.values()))).any():
-            # A short row may have lost a cell anywhere, which would shift the others.
-            table.flag_lengths([row for row in table.rows() if len(row.cells) <= last])
+        table.flag_short_rows(max(features.values()))
         values, left_out = {}, {}
         for name, column in features.items():
             kind = self.trained.get(name, {}).get("kind", "category" if column in chosen else None)
@@ -99,14 +94,12 @@ class ColumnReader:
         """Writes years of two digits in full. The column's name decides the doubtful ones."""
         named = (era for era, words in _ERA_NAMES.items() if re.search(words, name.lower()))
         era = self.eras.setdefault(name, next(named, "present"))
-        if era is None:  # a model of format 2
-            return cells
         found = [_SHORT_YEAR.match(cell) for cell in cells]
         if era == "present":
             doubtful = np.array([bool(m and "40" <= m["year"] <= "68") for m in found])
             fix = "write the years with four digits, or name the column with --ignore"
             table.flag(column, doubtful[codes], f"may be in the 1900s or the 2000s; {fix}")
-        last = date.today().year if era == "past" else 2068
+        last = date.today().year if era == "past" else 2068  # as strptime does
         return [
             f"{m['day']}{last - (last - int(m['year'])) % 100}{cell[m.end() :]}" if m else cell
             for m, cell in zip(found, cells, strict=True)
@@ -128,27 +121,25 @@ class ColumnReader:
                 fix = "say which with --day-first or --no-day-first"
                 table.flag(column, differ[codes], f"may start with the day or the month; {fix}")
         day_first = bool(self.orders.get(name))
-        texts = [
-            (_year_first(m, day_first) if m else cell) if _DATE.fullmatch(cell) else ""
-            for m, cell in zip(found, cells, strict=True)
-        ]
-        texts = [_HALF_DAY.sub(_in_24_hours, text) for text in texts]  # pandas is slow on AM and PM
-        times = table.pandas.to_datetime(texts, format="mixed", utc=True, errors="coerce")
-        return times.tz_localize(None).to_numpy("datetime64[s]")
+        parts = [_DATE.fullmatch(cell) for cell in cells]
+        days = np.array([m["day"] if m else "" for m in parts], object)
+        # pandas would swap an impossible month with the day, and also swap them in 2024-01-02.
+        days[[bool(m and int(m[3 if day_first else 1]) > 12) for m in found]] = ""
+        swapped = np.array([bool(m) and day_first for m in found])
+        starts = _times(table, np.where(swapped, "", days), False)
+        starts[swapped] = _times(table, days[swapped], True)
+        clock = [f"2000-01-01 {(m and m['time']) or '00:00'}" for m in parts]
+        return starts + (
+            _times(table, np.array(clock, object), False) - np.datetime64("2000-01-01")
+        )
 
 
-def _year_first(date: re.Match[str], day_first: bool) -> str:
-    first, _, second, year = date.groups()
-    day, month = (first, second) if day_first else (second, first)
-    century = "" if len(year) == 4 else "19" if year > "68" else "20"  # as strptime does
-    # pandas would swap an impossible month with the day.
-    if int(month) > 12:
-        return ""
-    return f"{century}{year}-{month:0>2}-{day:0>2}{date.string[date.end() :].lstrip(',')}"
-
-
-def _in_24_hours(time: re.Match[str]) -> str:
-    return f"{int(time[1]) % 12 + 12 * (time[3] == 'P'):02}{time[2]}"
+def _times(table: Table, texts: NDArray[Any], day_first: bool) -> NDArray[Any]:
+    """pandas is slow on most spellings, but few days and times of day differ."""
+    codes, distinct = table.pandas.factorize(texts)
+    options = {"format": "mixed", "dayfirst": day_first, "utc": True, "errors": "coerce"}
+    times = table.pandas.to_datetime(distinct, **options)
+    return times.tz_localize(None).to_numpy("datetime64[s]")[codes]
 
 
 def _kind(cells: list[str], counts: NDArray[Any], gaps: NDArray[Any]) -> str:
@@ -174,17 +165,12 @@ def _without_units(cells: list[str], points: bool = False) -> list[str]:
     # A bare number among dollars is in dollars, but 0.5 among percentages may be 50%.
     if len(units - {""} if units & {*"$€£¥"} else units) > 1:
         return cells
-    points = points or has_decimal(".", cells) or any(map(_WITH_THOUSANDS.search, cells))
-    points = points and not has_decimal(",", cells)
-
-    def number(amount: re.Match[str]) -> str:
-        text = amount["number"]
-        grouped = _GROUPED.fullmatch(text)
-        if grouped and (not AMBIGUOUS_NUMBER.fullmatch(text) or (points and grouped[1] == ",")):
-            text = text.replace(grouped[1], "")
-        return ("-" if amount["minus"] else amount["sign"]) + text
-
-    return [number(m) if m else cell for m, cell in zip(found, cells, strict=True)]
+    points = points or any(re.search(r"[$£]\d", cell) for cell in cells)
+    numbers = ungrouped([m["number"] if m else "" for m in found], points)
+    return [
+        ("-" if m["minus"] else m["sign"]) + number if m else cell
+        for m, number, cell in zip(found, numbers, cells, strict=True)
+    ]
 
 
 def _finite(table: Table, column: int, values: NDArray[Any], gaps: NDArray[Any]) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from ._columns import ColumnReader
 from ._features import Recipe, as_tensor
 from ._loop import Progress, require_at_least
 
-EDGE_COLUMNS = "weight_column", "source_column", "target_column"
+EDGE_COLUMNS = "weight_column", "source_column", "target_column", "bipartite"
 _BYTES_PER_ID = 250  # a node without features costs a name, a dict entry and a matrix row
 
 
@@ -61,7 +61,7 @@ def load_dataset(
     without_test: bool = False,
     **columns: Any,
 ) -> Dataset:
-    """Reads the karate club (None), a Planetoid folder, an .npz, or a node table and its edges.
+    """Reads the karate club (None), a folder, a graph with node data, or a table and its edges.
 
     Args:
         neighbors: for a table without edges, how many nearest rows each one is joined to.
@@ -69,9 +69,9 @@ def load_dataset(
             1. "auto" takes "rows" for counts of words and "standard" for measurements.
         seed: for the split, if the data has none.
         without_test: leaves out the test nodes and their edges, for an inductive experiment.
-        columns: id_column, label_column, split_column, ignore, categorical, day_first, edge_header,
-            source_column, target_column, weight_column and drop_unknown_edges, as the command's
-            flags.
+        columns: id_column, label_column, split_column, ignore, categorical, header, sheet,
+            day_first, encoding, edge_header, edge_sheet, source_column, target_column,
+            weight_column, bipartite and drop_unknown_edges, as the command's flags.
     """
     require_at_least(1, neighbors=neighbors)
     data = with_split(read(path, edges, symmetrize=symmetrize, **columns), seed)
@@ -83,7 +83,7 @@ def load_dataset(
 def read(
     path: Any,
     edges: Any,
-    categorical: Sequence[str] = (),
+    categorical: Sequence[str | int] = (),
     day_first: bool | None = None,
     recipe: Recipe | None = None,
     **options: Any,

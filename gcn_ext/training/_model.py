@@ -17,7 +17,7 @@ from .._io.records import NodeData
 from .._nn.gcn import GCN
 from .._output import replacing
 from ._calibration import Calibration, calibrated
-from ._data import EDGE_COLUMNS, Dataset, prepared, read
+from ._data import Dataset, prepared, read
 from ._encoding import warn_of_unseen_cells
 from ._features import Recipe
 from ._loop import Progress, evaluating
@@ -106,9 +106,7 @@ class TrainedModel(nn.Module):
     def _read_unscaled(self, path: Any, edges: Any, **options: Any) -> NodeData:
         recipe = self._recipe
         options.setdefault("symmetrize", recipe.symmetrize)
-        for key in EDGE_COLUMNS if edges is not None else ():
-            if options.get(key) is None:
-                options[key] = recipe.columns.get(key)
+        options["trained"] = recipe.columns
         options["feature_names"] = [] if recipe.scaling == "identity" else recipe.names
         roles = "id", "label", "split"
         options["trained_roles"] = [recipe.columns.get(f"{role}_column") for role in roles]

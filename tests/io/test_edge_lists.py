@@ -110,11 +110,11 @@ def test_ids_and_options(load, text, options, expected):
         ("1 2\n3,4\n5,6\n", "line 1 has one cell"),
         ("source target\na b;c\nd e;f\n", "one cell, .* split at ';'"),
         ("Year,2024\n\n1,2\n", "line 1 may be a title or an edge"),
-        ("# c\n1 2\n\n# c\n3\n4 5\n", "line 5, column 2: an empty cell"),
-        ("1 2\n\n3 4 5\n", "line 3 has 3 cells, but line 1 has 2"),
+        ("# c\n1 2\n\n# c\n3\n4 5\n", "line 5 has 1 cells.*missing end"),
+        ("1 2\n\n3 4 5\n", "line 1 has 2 cells, but line 3 has 3"),
         ("source,target\n1,2,3\n", "line 2 has 3 cells"),
-        ("1,2,\n3,4,5\n", "line 2 has 3 cells"),
-        ("1 2 1\n2 3\n", "line 2, column 3: an empty cell"),
+        ("1,2,\n3,4,5\n", "line 1 has 2 cells"),
+        ("1 2 .5\n2 3\n", "line 2, column 3: an empty cell"),
         ("1 2 nan\n", "line 1, column 3: 'nan'"),
         ("1 2 1\r\n2 3 1e999\r\n", "line 2, column 3: '1e999'"),
         ('from,to,note,weight\n1,2,"a\nb",1\n2,3,c,x\n', "line 4, column 'weight': 'x'"),
@@ -140,12 +140,6 @@ def test_broken_files(load, text, message):
 def test_a_weight_column_that_is_not_there(load, weight):
     with pytest.raises(ValueError, match="column"):
         load("source,target\n1,2\n", weight=weight)
-
-
-def test_ids_that_look_alike_warn(load):
-    with pytest.warns(UserWarning, match="'Ann' and 'ann'") as caught:
-        assert load("ann,bob\nbob,Ann\n").num_nodes == 3
-    assert caught[0].filename == __file__
 
 
 def test_symmetrize(load):
@@ -176,7 +170,7 @@ def test_round_trip(tmp_path_factory, rows, separator, ending, header):
     writer.writerows([("source", "target", "weight")] * header + rows)
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
     path.write_bytes(text.getvalue().encode())
-    assert edges(load_graph(path)) == rows
+    assert edges(load_graph(path, exact_ids=True)) == rows
 
 
 @pytest.mark.parametrize(
@@ -207,3 +201,13 @@ def test_import_loads_no_parser():
     heavy = {"pandas", "sklearn", "networkx", "scipy.io"}
     code = f"import sys, gcn_ext; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_named_and_never_detected(load, encoding):
+    content = "from,to\r\né,€\r\n".encode(encoding)
+    assert edges(load(content, encoding=encoding)) == [("é", "€")]
+    with pytest.raises(ValueError, match=r"is not UTF-8 text.*encoding="):
+        load(content)
+    with pytest.raises(ValueError, match="no encoding called 'ansii'"):
+        load(content, encoding="ansii")

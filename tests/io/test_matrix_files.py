@@ -50,23 +50,24 @@ def test_real_matrices(data, name, count):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("2 2 1\n1 2 1\n", "line 1 must be a banner"),
-        (BANNER, "ends before"),
-        (BANNER + "2 2\n", "line 2"),
-        (BANNER + f"{10**30} 2 0\n", "line 2.*limit"),
-        (BANNER + f"2 2 {10**15}\n1 1 1\n", "line 2 promises .* but 1 follow"),
-        (BANNER + "2 2 1\n1 1 1\n2 2 1\n", "but 2 follow"),
-        (BANNER + "% c\n2 2 2\n1 1 1\n\n3 1 1\n", "line 6"),
-        (BANNER + "2 2 1\n0 1 1\n", "line 3"),
-        (BANNER + f"2 2 1\n{10**30} 1 1\n", "line 3"),
+        ("2 2 1\n1 2 1\n", "Missing banner"),
+        (BANNER, "Premature EOF"),
+        (BANNER + "2 2\n", "header"),
+        (BANNER + f"{10**12} 2 0\n", "limit"),
+        (BANNER + f"2 2 {10**15}\n1 1 1\n", "line 2 promises .* not 1"),
+        (BANNER + "2 2 1\n1 1 1\n2 2 1\n", "not 2"),
+        (BANNER + "% c\n2 2 2\n1 1 1\n\n3 1 1\n", "Line 6"),
+        (BANNER + "2 2 1\n0 1 1\n", "Line 3"),
+        (BANNER + f"2 2 1\n{10**30} 1 1\n", "Line 3"),
         (BANNER + "2 2 1\n1 1 0,5", "line 3 is '1 1 0,5'"),
         (BANNER + "2 2 1\n1 1\n", "line 3"),
         (BANNER + "2 2 1\n1 1 nan\n", "line 3"),
-        (BANNER + "2 2 2\n1 2 1\n\n1 1 1e999\n", "line 5"),
+        (BANNER + "2 2 2\n1 2 1\n\n1 1 1e999\n", "inf, not a finite"),
         (BANNER.replace("real", "complex") + "2 2 1\n1 1 1 1\n", "complex"),
         (BANNER.replace("real", "pattern") + "2 2 1\n1 1 5\n", "line 3"),
         (BANNER.replace("general", "symmetric") + "2 3 0\n", "square"),
-        (BANNER.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "line 4 mirrors"),
+        (BANNER.replace("general", "skew-symmetric") + "2 2 1\n2 2 1\n", "entry 2 2 is outside"),
+        (BANNER.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "entry 2 1 is outside"),
         ("%%MatrixMarket matrix array real general\n99999 99999\n1\n", "promises"),
     ],
 )
@@ -107,14 +108,15 @@ CSR = {"format": "csr", "shape": [2, 2], "indptr": [0, 1, 2], "indices": [1, 0],
         (OURS | {"num_nodes": 3.5}, "num_nodes"),
         (OURS | {"edge_index": [[0, 1]] * 3}, r"not \[2, E\]"),
         (OURS | {"edge_index": [[0.5], [1]]}, "integers"),
-        (OURS | {"edge_index": np.array([{}])}, "pickled"),
+        (OURS | {"edge_index": np.array([{}])}, "Object arrays"),
         (OURS | {"edge_weight": [1, np.nan, 1]}, r"edge_weight\[1\] is nan"),
         (OURS | {"edge_weight": [1j, 1, 1]}, "complex"),
         (OURS | {"edge_weight": [1]}, "length 1"),
-        (CSR | {"indptr": [0, 9, 2]}, "indptr must rise"),
-        (CSR | {"indptr": [0, 2]}, "needs 3"),
-        (CSR | {"indices": [1, -1]}, r"indices\[1\] is -1"),
-        (CSR | {"data": [1]}, "one value for each"),
+        (CSR | {"indptr": [0, 9, 2]}, "indptr must not fall"),
+        (CSR | {"indptr": [0, 9, 0]}, "indptr must not fall"),
+        (CSR | {"indptr": [0, 2]}, "should be 3"),
+        (CSR | {"indices": [1, -1]}, "indices must be >= 0"),
+        (CSR | {"data": [1]}, "same size"),
         (CSR | {"shape": [2, 2**40]}, "limit"),
     ],
 )
@@ -130,5 +132,13 @@ def test_damaged_archives(tmp_path):
     whole = path.read_bytes()
     for content in (whole[:3], whole[:-30], whole[:70] + bytes(20) + whole[90:]):
         path.write_bytes(content)
-        with pytest.raises(ValueError, match=r"a\.npz: .*(not a whole|damaged)"):
+        with pytest.raises(ValueError, match=r"a\.npz: cannot read"):
             load_graph(path)
+
+
+def test_matrix_market_as_scipy_has_it(tmp_path):
+    text = BANNER.replace("real", "unsigned-integer") + "% café\n1 2 1\n1 2 7\n"
+    (tmp_path / "a.mtx").write_text(text, "latin-1")
+    assert dense(load_graph(tmp_path / "a.mtx")).tolist() == [[0, 7]]
+    (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix array real general\n0 0\n")
+    assert load_graph(tmp_path / "a.mtx").num_edges == 0

@@ -1,7 +1,6 @@
 """A file of edges is read as it was meant, or the reader says what it cannot tell."""
 
 import io
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -33,6 +32,11 @@ def edges(graph):
 
 PERIODS = "user,friend,start,end / 1,2,2019,2021 / 2,3,2020,2022"
 TRIANGLE = "0,1,1 / 1,0,1 / 1,1,0"
+FLIGHTS = "XA,10,AAA,501,BBB,702 / XA,10,BBB,702,CCC,903"
+GEPHI = "Source,Target,Type,Weight / a,b,Undirected,2 / b,c,Undirected,1"
+FILMS = "user,film / 1,1 / 1,2 / 2,3"
+PIVOT = ",u1,u2 / m1,1,0 / m2,0,1 / m3,1,1"
+ROUTES = "from,to,route,colour / 1,2,North,red / 2,3,North,red / 3,4,East,blue"
 TRIPLES = "ann,likes,bob / bob,knows,cy"
 
 
@@ -49,7 +53,9 @@ TRIPLES = "ann,likes,bob / bob,knows,cy"
         ("hash,memo,from,to / h1,rent,0xa,0xb", {}, [("0xa", "0xb")]),
         ("user,friend,start_date,end_date / 1,2,2019-01-01,2021-01-01", {}, [(1, 2)]),
         ("day,u,v / 2020-01-01,1,2", {}, [(1, 2)]),
-        ("u,v,length / 1,2,50 / 2,3,70", {"weight": False}, [(1, 2), (2, 3)]),
+        ("SOURCE,TARGET / 1,2 / 2,3", {}, [(1, 2), (2, 3)]),
+        ("from,to,type / 1,2,mutual / 2,3,work", {}, [(1, 2), (2, 3)]),
+        (",A.b,X1 / a b,0,1 / 1,1,0", {}, [("A.b", "X1", 1), ("X1", "A.b", 1)]),
         ("userId,movieId,rating,timestamp / 1,2,4,964982703", {"weight": "rating"}, [(1, 2, 4)]),
         (":START_ID,:END_ID,weight:double / a,b,2.5", {}, [("a", "b", 2.5)]),
         ("~id,~from,~to,~label,cost:Float / e1,a,b,knows,2", {"weight": "cost"}, [("a", "b", 2)]),
@@ -58,6 +64,27 @@ TRIPLES = "ann,likes,bob / bob,knows,cy"
         ("% asym positive / 1 2 3", {}, [(1, 2, 3)]),
         ("source|target / 1|2", {}, [(1, 2)]),
         ("gi|1 gi|2 / gi|2 gi|3", {}, [("gi|1", "gi|2"), ("gi|2", "gi|3")]),
+        (FLIGHTS, {"source": 2, "target": 4}, [("AAA", "BBB"), ("BBB", "CCC")]),
+        (FLIGHTS + ",x,y", {"source": 2, "target": 4}, [("AAA", "BBB"), ("BBB", "CCC")]),
+        (GEPHI, {}, [("a", "b", 2), ("b", "a", 2), ("b", "c", 1), ("c", "b", 1)]),
+        ("Source,Target,Type / 1,2,Directed / 2,3,undirected", {}, [(1, 2), (2, 3), (3, 2)]),
+        (FILMS, {"bipartite": False}, [(1, 1), (1, 2), (2, 3)]),
+        (
+            "user,film / 1,1 / 2,3",
+            {"bipartite": True},
+            [("user:1", "film:1"), ("user:2", "film:3")],
+        ),
+        ("node_1,node_2 / 1,2 / 2,3", {}, [(1, 2), (2, 3)]),
+        ("follower,followee / 1,2 / 2,3", {}, [(1, 2), (2, 3)]),
+        ("userA,userB / 1,2 / 2,3", {}, [(1, 2), (2, 3)]),
+        (PIVOT, {}, [("m1", "u1", 1), ("m2", "u2", 1), ("m3", "u1", 1), ("m3", "u2", 1)]),
+        ("film,u1,u2 / m1,3, / m2,,4", {"source": "rows"}, [("m1", "u1", 3), ("m2", "u2", 4)]),
+        (",u1,u2 / m1,3,0", {"source": "columns"}, [("u1", "m1", 3)]),
+        (ROUTES, {}, [(1, 2), (2, 3), (3, 4)]),
+        ('0,1,"1,200.75" / 1,2,"2,000"', {}, [(0, 1, 1200.75), (1, 2, 2000)]),
+        ("source;target;weight / 0;1;1.200,75 / 1;2;0,5", {}, [(0, 1, 1200.75), (1, 2, 0.5)]),
+        ("0 1 0.12345678901234567", {}, [(0, 1, 0.12345678901234567)]),
+        ("0 1 −0.12345678901234567", {}, [(0, 1, -0.12345678901234567)]),
         ("1 2 3 / 2 3 4 / 3 4 5", {}, [(1, 2, 3), (2, 3, 4), (3, 4, 5)]),
     ],
 )
@@ -82,7 +109,10 @@ def test_the_two_sides_of_a_konect_file_stay_apart(load):
         "0,1,2,3 / 1,2,3,0",
         "1,2,1,100 / 2,3,1,200 / 3,1,1,300 / 1,3,1,400",
         "0,1,0,1 / 1,0,1,0 / 0,0,1,1",
-        ",x,y,z / a,0,1,1 / b,1,0,1",
+        ",x,y / a,3,5 / b,1,2",
+        "u1,,u2 / 1,m1,0 / 0,m2,1",
+        "start,end,user,friend / 5,9,1,2",
+        "0 1 2 3 / 1 0 2 4 / 2 0 1 4 / 3 0 4 1 / 4 1 2 3",
         "worker,boss,from,to / a,b,2019-01-01,2021-01-01 / b,c,2020-01-01,",
         "user,friend,valid_from,valid_to / 1,2,2019,2021",
         "tx_id,payer,payee / 900,1,2 / 901,2,3",
@@ -97,17 +127,20 @@ def test_other_possible_ends_are_asked_about(load, text, weight):
         load(text, weight=weight)
 
 
-@pytest.mark.parametrize(
-    ("text", "message", "expected"),
-    [
-        ("source,target,cost / 0,1,2.5 / 1,2,0.5", "'cost'.*weight=", [(0, 1), (1, 2)]),
-        ("source,target / ann,NULL", "NULL may stand for a gap", [("ann", "NULL")]),
-    ],
-)
-def test_doubts_are_warned_of(load, text, message, expected):
-    with pytest.warns(UserWarning, match=message) as caught:
-        assert edges(load(text)) == expected
+def test_an_unused_column_of_numbers_is_pointed_out(load):
+    with pytest.warns(UserWarning, match=r"'cost'.*weight=") as caught:
+        assert edges(load("source,target,cost / 0,1,2.5 / 1,2,0.5")) == [(0, 1), (1, 2)]
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes"),
+    [("source,target / ann,NULL", 2), ("ann,bob / bob,Ann", 3), ("1 2 / 3 4 / 5 6 / 6 n/a", 7)],
+)
+def test_ids_that_look_like_slips_are_asked_about(load, text, nodes):
+    with pytest.raises(ValueError, match="exact_ids=True"):
+        load(text)
+    assert load(text, exact_ids=True).num_nodes == nodes
 
 
 @pytest.mark.parametrize(
@@ -133,10 +166,16 @@ def test_an_asymmetric_matrix_needs_its_direction(load):
     [
         ('{"a": 1, / "b": 2}', "JSON"),
         ("[[0, 1], / [1, 2]]", "JSON"),
-        ('Creator "me" / graph / [ / node [ id 1 ] / ]', "GML.*CSV.*Matrix Market"),
-        ('<?xml version="1.0"?> / <graphml>', "GraphML"),
+        ('<?xml version="1.0"?> / <svg>', "XML.*CSV.*Matrix Market"),
         ("digraph G { / a -> b / }", "DOT"),
-        ("*Vertices 2 / 1 a", "Pajek"),
+        (FILMS, "user 1 and film 1 may be two nodes or one; .* bipartite=True"),
+        (GEPHI + " / c,a,Undirectd,1", "line 4, column 'Type'"),
+        ("from_user,to_film / 1,1", "bipartite="),
+        ("1,2, / 2,3,0.5 / 3,4,1", "line 1, column 3: an empty cell"),
+        ("1 2 / 2 3 5 / 3 4 1", "line 1 .*missing end or weight"),
+        ("source,target,weight / ,,kg / 1,2,3", "line 2, column 'weight': 'kg'.*row of units"),
+        ("source,target / id,id / 1,2", "line 2.*row of units"),
+        ("source,target,weight / a,b,1 / b,c,2 / Total,,3", "line 4 looks like a row of sums"),
         ("c roads / p sp 2 1 / a 1 2 5", "DIMACS"),
         ("tx_id,source,target / 1,1,2 / Total,1,2", "line 3 looks like a row of sums"),
         (",a,b / a,0,x / b,1,2", "line 2, column 'b': 'x'"),
@@ -147,11 +186,23 @@ def test_what_is_no_list_of_edges_is_named(load, text, message):
         load(text)
 
 
-def test_a_workbook_is_named(tmp_path):
-    with zipfile.ZipFile(tmp_path / "g.xlsx", "w") as book:
-        book.writestr("[Content_Types].xml", "")
-    with pytest.raises(ValueError, match="save the sheet as CSV"):
-        load_graph(tmp_path / "g.xlsx")
+@pytest.mark.parametrize("weight", [None, False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2 3 4 / 2 1 / 3 1 4 / 4 1 3",
+        "1: 2 3 4 / 2: 1 / 3: 1 4 / 4: 1 3",
+        "1\t2,3,4 / 2\t1 / 3\t1,4 / 4\t1,3",
+        "a,b,c / b,a, / c,a,",
+    ],
+)
+def test_an_adjacency_list_needs_its_name(load, tmp_path, text, weight):
+    with pytest.raises(ValueError, match=r"\.adjlist") as caught:
+        load(text, weight=weight)
+    assert "=" not in str(caught.value).partition("g.csv")[2]
+    if text[0] == "1":
+        pytest.importorskip("networkx")
+        assert load_graph((tmp_path / "g.csv").rename(tmp_path / "g.adjlist")).num_edges == 8
 
 
 def test_an_adjacency_matrix(load):

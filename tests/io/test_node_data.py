@@ -115,6 +115,7 @@ def test_choosing_columns(load):
         ("id,a,a\n1,2,3\n", None, "2 columns called 'a'"),
         ("id,label,class\n1,2,3\n", None, "--label-column"),
         ("a,b\n1,2\n", "1,2\n", "--id-column"),
+        ("0,red\n1,blue\nThe end\n2,red\n", None, "line 3 has 1 cells"),
         ("1,0.5,cat\n2,0.7,dog\n", None, "line 1.*header"),
     ],
 )
@@ -167,12 +168,12 @@ def bad_csr():
     ("part", "content", "message"),
     [
         ("allx", pickle.dumps(print), "builtins.print, which is not allowed"),
-        ("allx", pickle.dumps(bad_csr(), 4), r"indices\[0\] is 99"),
+        ("allx", pickle.dumps(bad_csr(), 4), "allx: .*indices must be < 2"),
         ("tx", pickle.dumps([1]), "not a CSR"),
         ("ty", pickle.dumps(np.eye(2), 4), "do not belong together"),
         ("graph", pickle.dumps({0: [7]}), r"neighbours\[0\] is 7"),
-        ("graph", pickle.dumps({0: [1]})[:-3], "not a Planetoid pickle"),
-        ("test.index", b"\n0\n", "line 2"),
+        ("graph", pickle.dumps({0: [1]})[:-3], "cannot read IND.Toy.graph"),
+        ("test.index", b"\n0\n", "different nodes from 2 to 2"),
     ],
 )
 def test_broken_planetoid(tmp_path, part, content, message):
@@ -212,7 +213,7 @@ def test_dense_features_and_masks(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        (X | {"x_indices": [2]}, r"x_indices\[0\] is 2"),
+        (X | {"x_indices": [2]}, "indices must be < 2"),
         (X | {"x_data": [1e39]}, "finite float32"),
         (X | {"num_nodes": 4}, "x has length 3"),
         ({"x_data": [1.0]}, "no array called x_shape"),
@@ -252,3 +253,24 @@ def test_arrays_under_other_names_are_pointed_out(tmp_path):
     np.savez(tmp_path / "a.npz", edge_index=[[0], [1]], features=np.eye(2), idx_train=[0])
     with pytest.warns(UserWarning, match="features, idx_train are not used"):
         load_nodes(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("0 red\n1 blue\n2 red\n", {}),
+        ("0,7\n1,1\n2,7\n", {}),
+        ("ann\tred\nbob\tblue\ncy\tred\n", {}),
+        ("red 0\nblue 1\nred 2\n", {"id_column": 1}),
+        ("0,.5,red\n1,.7,blue\n2,.9,red\n", {"id_column": "0", "label_column": "2"}),
+        ("who,x,hue\n0,.5,red\n1,.7,blue\n2,.9,red\n", {"id_column": 0, "label_column": 2}),
+        ("a,x,z\nb,x,y\nc,x,z\n", {"label_column": 2, "ignore": [0, 1], "header": False}),
+    ],
+)
+def test_labels_without_a_header_or_by_position(load, text, options):
+    nodes = load(text, **options)
+    assert nodes.labels.tolist() == [1, 0, 1]
+    assert (
+        nodes.feature_names == []
+        or nodes.features.tolist() == np.float32([[0.5], [0.7], [0.9]]).tolist()
+    )

@@ -119,7 +119,7 @@ def test_a_failure_while_writing_keeps_the_old_file(command, tmp_path, monkeypat
         file.write("half")
         raise OSError("the disk is full")
 
-    monkeypatch.setattr("gcn_ext._cli.data.write_csv", fail)
+    monkeypatch.setattr("gcn_ext._cli.tables.write_csv", fail)
     (tmp_path / "p.csv").write_text("old")
     assert "disk is full" in command("train --epochs 1 --predictions p.csv", fails=True)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"p.csv": "old"}
