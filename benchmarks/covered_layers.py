@@ -51,7 +51,18 @@ def build(name: str, width: int) -> nn.Module:
         "num_relations": RELATIONS,
         "metadata": (["node"], [KIND]),
         "nn": nn.Linear(width, width),
+        **dict.fromkeys(["num_node_types", "num_edge_types"], RELATIONS),
+        **dict.fromkeys(["edge_type_emb_dim", "edge_attr_emb_dim"], EDGE_WIDTH),
+        "mlp_h": pyg.MLP([width, 3]),
+        "mlp_f": pyg.MLP([width + 3, width]),
+        "mlp_g": pyg.MLP([width, width]),
     }
+    if name == "PointNetConv":  # whose network is an option
+        return pyg.PointNetConv(pyg.MLP([width + 3, width, width]))
+    if name == "EdgeConv":
+        settings["nn"] = pyg.MLP([2 * width, width, width])
+    if name == "NNConv":  # a matrix for each edge would not fit in memory at the full width
+        settings |= {"out_channels": 8, "nn": pyg.MLP([EDGE_WIDTH, 16, 8 * width], norm=None)}
     kind = getattr(pyg, name)
     return kind(**{key: settings[key] for key in required(kind.__init__)})
 
@@ -62,13 +73,16 @@ def arguments(name: str, edges: Tensor, nodes: int, width: int) -> dict[str, Any
         **dict.fromkeys(["x", "x_0", "y"], x),
         **dict.fromkeys(["edge_index", "hyperedge_index", "pos_edge_index"], edges),
         "neg_edge_index": edges.flip(0),
+        "pos": torch.rand(nodes, 3),
+        "node_type": torch.randint(RELATIONS, (nodes,)),
+        "edge_type": torch.randint(RELATIONS, (count,)),
         "x_dict": {"node": x},
         "edge_index_dict": {KIND: edges},
     }
     given = {key: known[key] for key in required(getattr(pyg, name).forward)}
     if "RGCN" in name:
-        given["edge_type"] = torch.randint(RELATIONS, (count,))
-    if name in ("GINEConv", "GMMConv", "PDNConv"):
+        given["edge_type"] = known["edge_type"]
+    if name in ("GINEConv", "GMMConv", "HEATConv", "NNConv", "PDNConv"):
         given["edge_attr"] = torch.rand(count, width if name == "GINEConv" else EDGE_WIDTH)
     return given
 

@@ -20,7 +20,7 @@ DIRECT_CALLS = "calling the kernels without the dispatcher"
 TRACED_GRADIENTS = "gradients of compiled or transformed calls"
 SKIPPING_MODULES = "replacing calls of modules"
 WATCHING = "accelerating the torch calls in a model's own code"
-STAND_INS = "accelerating other messages than products"
+STAND_INS = "accelerating gathers, scatters and other messages than products"
 COO = "reading sparse COO tensors"
 RANKS = "distributed graphs"
 CUDA_GRAPHS = "keeping prepared graphs beside compiled CUDA code"
@@ -144,13 +144,20 @@ forbid_data_ptr = _find(STAND_INS, "_C._set_throw_on_mutable_data_ptr")
 no_torch_function = _find(STAND_INS, "_C._disabled_torch_function_impl")
 no_torch_dispatch = _find(STAND_INS, "_C._DisableTorchDispatch")
 share_memory: Callable[[Tensor, Tensor], bool] = _find(STAND_INS, "_C._is_alias_of")
+storage_of: Callable[[Tensor], int] = _find(STAND_INS, "_C._storage_id")
+swap_insides = _find(STAND_INS, "_C._swap_tensor_impl")
 unsafe_view = _find(STAND_INS, "ops.aten._unsafe_view")
 version_of: Callable[[Tensor], int] = attrgetter("_version")
 schema_of = attrgetter("_schema")
 _use_count = _find(STAND_INS, "Tensor._use_count")
 _backward_pass = _find(STAND_INS, "_C._current_graph_task_id", lambda: -1)
 _saved_tensor_hooks = _find(STAND_INS, "_C._autograd._top_saved_tensors_default_hooks")
-for _path in ("Tensor._version", "ops.aten.mul.Tensor._schema", "ops.aten.mul._qualified_op_name"):
+for _path in (
+    "Tensor._version",
+    "Tensor._backward_hooks",
+    "ops.aten.mul.Tensor._schema",
+    "ops.aten.mul._qualified_op_name",
+):
     _find(STAND_INS, _path)
 
 
@@ -159,9 +166,13 @@ def namespace_of(op: object) -> str:
     return str(getattr(op, "_qualified_op_name", "")).partition("::")[0]
 
 
-def may_be_checkpointed() -> bool:
-    """Whether autograd's saved tensors have hooks, as in both runs of a checkpoint."""
-    return _saved_tensor_hooks(True) is not None
+def saved_tensor_hooks() -> tuple[Any, Any] | None:
+    """Those that pack and unpack autograd's saved tensors now, as in both runs of a checkpoint."""
+    return _saved_tensor_hooks(True)
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks) or tensor.retains_grad
 
 
 def in_backward() -> bool:

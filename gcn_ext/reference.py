@@ -35,6 +35,11 @@ def adjacency(
     return a.index_put((edge_index[1].long(), edge_index[0].long()), weight.flatten(), True)
 
 
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """x[index], as a product with a matrix that has a single one in each row."""
+    return torch.nn.functional.one_hot(index.long(), len(x)).to(x.dtype) @ x
+
+
 def spmm(
     edge_index: Tensor,
     x: Tensor,

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gcn_ext import _native
+from gcn_ext._ops import gather_sum
 from gcn_ext._ops.dispatch import Op
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -130,3 +131,7 @@ def note_runs(monkeypatch, found):
         monkeypatch.setattr(
             op, "run", lambda *given, op=op, run=op.run: found.append(op.name) or run(*given)
         )
+    run = gather_sum._run
+    monkeypatch.setattr(
+        gather_sum, "_run", lambda *given: found.append("gather_sum") or run(*given)
+    )

@@ -159,16 +159,18 @@ for isa in cpu.supported_isas():
                 assert (matrix.multiply(x, None, ones(width), True, out) == 3).all()
                 edges = cpu.EdgeList(fenced(index[:-1].repeat(2, 1), at_end), rows, rows, None)
                 assert (cpu.head_dots(edges, x, x, 1) == width).all()
+                assert (cpu.gather_sum(edges, x, edges, x, False, out, True, True) == 5).all()
                 if width in (1, 3, 8, 16, 18, 33, 257):
                     with_heads(csr, edges, x, ones, at_end)
                 if dtype == sums:
                     out = cpu.linear(x, ones(width, width), ones(width), None, True)
                     assert (out == width + 1).all()
                     vectors = tuple(ones(width) for _ in range(4))
-                    for function in range(12 if rows else 0):
-                        cpu.rowwise(function, 0.5, 0, x, x, vectors)
-                        cpu.rowwise(function if function != 8 else 0, 0.5, 0, x, None, vectors)
-                        assert (cpu.moments(x)[0] == 1).all()
+                    for stage in range(1, 9):
+                        chain = stage // 2 % 4, 0.5, stage, 0.5, stage % 2 / 2, 0
+                        passes = cpu.rowwise(chain, x, None, vectors)[2]
+                        cpu.rowwise(chain, x if passes is None else passes, x, vectors)
+                    assert (cpu.moments(x)[0] == 1).all()
                     assert (cpu.linear_gradients(x, x, True, None)[0] == rows).all()
 """
 

@@ -1,12 +1,12 @@
 """The CPU's dense kernels, against torch in float64."""
 
-from functools import partial
+from functools import partial, reduce
 
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import close, same_function
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gcn_ext import _C
@@ -19,6 +19,20 @@ floats = st.sampled_from([torch.float32, torch.float64])
 ACTIVATIONS = {n: getattr(F, n) for n in ("relu", "tanh", "sigmoid", "silu", "gelu", "softplus")}
 ACTIVATIONS |= {"leaky_relu": lambda x: F.leaky_relu(x, 0.3), "elu": lambda x: F.elu(x, 0.3)}
 FUNCTIONS = *ACTIVATIONS, "batch_norm", "batch_norm in eval mode", "layer_norm"
+
+
+def activated(name, x):
+    return rowwise.activation(name, 0.3)(x)
+
+
+def batch_norm(x, *rest):
+    chain, vectors = rowwise.batch_norm(x, *rest)
+    return chain(x, *vectors)
+
+
+def layer_norm(x, weight, bias, eps):
+    chain, vectors = rowwise.layer_norm(x, weight, bias, eps)
+    return chain(x, *vectors)
 
 
 @every_isa
@@ -59,8 +73,8 @@ def test_the_same_bits_at_any_thread_count(kernel_device, threads):
     for count in (1, 2, 3, 7):
         threads(count)
         x, stretch, shift, weight = inputs = [t.clone().requires_grad_() for t in given]
-        h = rowwise.activation("silu", rowwise.batch_norm(x, None, stretch, shift, None, 1e-5))
-        out = linear(rowwise.layer_norm(h, stretch, shift, 1e-5), weight)
+        h = activated("silu", batch_norm(x, None, stretch, shift, None, 1e-5))
+        out = linear(layer_norm(h, stretch, shift, 1e-5), weight)
         runs.append([out, *torch.autograd.grad(out, inputs, out)])
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)
 
@@ -68,17 +82,17 @@ def test_the_same_bits_at_any_thread_count(kernel_device, threads):
 def both(name):
     """Ours and torch's, as functions of x and of a norm's weight and bias."""
     if name == "layer_norm":
-        ours = partial(rowwise.layer_norm, eps=0.1)
+        ours = partial(layer_norm, eps=0.1)
         return ours, lambda x, *r: F.layer_norm(x, x.shape[1:], *r, 0.1)
     if name in ACTIVATIONS:
-        return lambda x, *_: rowwise.activation(name, x, 0.3), lambda x, *_: ACTIVATIONS[name](x)
+        return lambda x, *_: activated(name, x), lambda x, *_: ACTIVATIONS[name](x)
     training = name == "batch_norm"
 
     def running(x):
         return x.new_full(x.shape[1:], 0.5), x.new_full(x.shape[1:], 3)
 
     return (
-        lambda x, *r: rowwise.batch_norm(x, running(x), *r, 0.1 if training else None, 0.1),
+        lambda x, *r: batch_norm(x, running(x), *r, 0.1 if training else None, 0.1),
         lambda x, *r: F.batch_norm(x, *running(x), *r, training, eps=0.1),
     )
 
@@ -109,6 +123,46 @@ def test_norms_and_activations(kernel_device, name, rows, width, affine, dtype, 
     )
 
 
+@every_isa
+@settings(max_examples=100)
+@given(
+    norm=st.sampled_from([None, "batch", "columns", "rows"]),
+    name=st.sampled_from([None, "relu", *ACTIVATIONS]),
+    rate=st.sampled_from([0, 0.3, 1]),
+    rows=st.integers(30, 400),
+    width=st.integers(3, 140) | st.just(2100),
+    labelled=st.sampled_from([1, 0.1]),
+    dtype=floats,
+)
+def test_a_chain_has_the_bits_of_its_stages(
+    kernel_device, norm, name, rate, rows, width, labelled, dtype
+):
+    torch.manual_seed(rows)
+    whole = torch.randn(rows, width + 5 * (norm is None), dtype=dtype)
+    x, *affine = leaves = [t.requires_grad_() for t in (whole, *torch.randn(2, width, dtype=dtype))]
+    x, stages, vectors = x[:, :width], [], ()
+    if norm:
+        running = (torch.zeros(width, dtype=dtype), torch.ones(width, dtype=dtype))
+        chain, vectors = (
+            rowwise.layer_norm(x, *affine, 0.1)
+            if norm == "rows"
+            else rowwise.batch_norm(x, running, *affine, 0.1 if norm == "batch" else None, 0.1)
+        )
+        stages.append(chain)
+    stages += [rowwise.activation(name, 0.3)] if name else []
+    stages += [rowwise.Chain(rate=rate, key=rows)] if rate else []
+    fused = reduce(lambda a, b: a and a.then(b), stages[1:], stages[0]) if stages else None
+    assume(fused and len(stages) > 1)
+    apart = reduce(lambda h, stage: stage(h), stages[1:], stages[0](x, *vectors))
+    seed, found = torch.randn_like(apart) * (torch.rand(rows, 1) < labelled), fused(x, *vectors)
+    assert torch.equal(found, apart)
+    for create_graph in (False, True):
+        options = {"retain_graph": True, "create_graph": create_graph, "materialize_grads": True}
+        both = [torch.autograd.grad(y, leaves, seed, **options) for y in (found, apart)]
+        for a, b in zip(*both, strict=True):
+            close(a, b, least=1)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_norms_and_activations_twice_differentiated(name):
     given, results = inputs_for(name, 9, 3, True, torch.float64), []
@@ -128,7 +182,7 @@ def test_activations_at_extremes(kernel_device, activation, dtype):
         [0, 1e-30, 1e-8, 1e-3, 0.5, 3, 10, 19.9, 20.1, 80, 100, 800, 1e30, torch.nan]
     )
     x = torch.cat([sizes, -sizes]).to(dtype).view(-1, 1).repeat(1, 3).requires_grad_()
-    found = rowwise.activation(activation, x, 0.3)
+    found = activated(activation, x)
     expected = ACTIVATIONS[activation](x.double()).to(dtype)
     tolerance = 16 * torch.finfo(dtype).eps
     torch.testing.assert_close(

@@ -23,11 +23,10 @@ int tasks_for(const RowwiseArgs& args, const LiveRows& live, int threads) {
   return threads_for(live.count() * args.width, 1 << 14, threads);
 }
 
-void write(const RowwiseArgs& args, const LiveRows& live, const void* shares, int threads) {
-  parallel_ranges(live.count(), tasks_for(args, live, threads), threads,
-                  [&](int64_t, int64_t first, int64_t last) {
-                    run_ranges(args, {RowwiseJob::kWrite, shares}, live, first, last);
-                  });
+void write(const RowwiseArgs& args, const LiveRows& live, RowwiseJob job, int threads) {
+  parallel_ranges(
+      live.count(), tasks_for(args, live, threads), threads,
+      [&](int64_t, int64_t first, int64_t last) { run_ranges(args, job, live, first, last); });
 }
 
 // The job's two rows of sums. Those of each block are totalled in double precision.
@@ -39,11 +38,12 @@ std::vector<double> totals(const RowwiseArgs& args, RowwiseJob::Kind kind, const
   std::vector<double> found(parts * size);
   parallel_ranges(parts, tasks, threads, [&](int64_t, int64_t part, int64_t last) {
     const auto sums = aligned_array<T>(size);
+    const auto space = aligned_array<T>(rows_in_block(args.width) * args.width);
     for (; part < last; ++part) {
       const int64_t end = live.count() * (part + 1) / parts;
       for (int64_t first = live.count() * part / parts; first < end; first += kBlockRows) {
         std::fill_n(sums.get(), size, 0);
-        run_ranges(args, {kind, nullptr, sums.get()}, live, first,
+        run_ranges(args, {kind, nullptr, sums.get(), space.get()}, live, first,
                    std::min(first + kBlockRows, end));
         for (int64_t i = 0; i < size; ++i) found[part * size + i] += sums[i];
       }
@@ -60,16 +60,17 @@ template <class T>
 void backward(const RowwiseArgs& args, int threads) {
   const LiveRows live({args.grad, args.width}, args.dtype, args.rows, args.width, threads);
   std::vector<T> shares;
-  if (args.is_norm()) {
-    const std::vector<double> sums = totals<T>(args, RowwiseJob::kAdd, live, threads);
+  if (args.norm == Norm::kNone) {
+    write(args, live, {RowwiseJob::kWrite}, threads);
+  } else {
+    const std::vector<double> sums = totals<T>(args, RowwiseJob::kWrite, live, threads);
     std::copy(sums.begin(), sums.end(), static_cast<T*>(args.sums));
     for (const double sum : sums) shares.push_back(static_cast<T>(sum / args.rows));
   }
-  // Every row has a part in a batch norm's statistics, and so gets a gradient.
-  if (args.function == Function::kBatchNorm)
-    return write(args, LiveRows(args.rows), shares.data(), threads);
-  if (args.function != Function::kRowNorm) write(args, live, nullptr, threads);
   zero_gaps(live, args.out, args.width * sizeof(T), threads);
+  // Every row has a part in a batch norm's statistics, and so gets a gradient.
+  if (args.norm == Norm::kBatch)
+    write(args, LiveRows(args.rows), {RowwiseJob::kFinish, shares.data()}, threads);
 }
 
 // The rows are measured from the mean of a few of them, so that a large mean costs no digits.
@@ -78,7 +79,7 @@ void measure(const MomentsArgs& given, int threads) {
   T *const mean = static_cast<T*>(given.mean), *const variance = static_cast<T*>(given.variance);
   RowwiseArgs args = {};
   args.dtype = given.dtype, args.rows = given.rows, args.width = given.width;
-  args.x = given.x, args.mean = mean;
+  args.x = {given.x, given.width}, args.mean = mean;
   LiveRows sample(args.rows);
   sample.is_live.resize(1), sample.list.resize(std::min(args.rows, kBlockRows));
   for (int64_t k = 0; k < sample.count(); ++k)
@@ -99,7 +100,7 @@ void measure(const MomentsArgs& given, int threads) {
 
 void run(const RowwiseArgs& args, int threads) {
   prefer_huge_pages(args.out, args.rows * args.width * size_of(args.dtype));
-  if (!args.grad) return write(args, LiveRows(args.rows), nullptr, threads);
+  if (!args.grad) return write(args, LiveRows(args.rows), {RowwiseJob::kWrite}, threads);
   (args.dtype == Dtype::kFloat32 ? backward<float> : backward<double>)(args, threads);
 }
 

@@ -6,9 +6,17 @@
 
 namespace gcn::cpu {
 
-// gcn_ext/_ops/zero_rows.py lists these in the same order.
-enum class Function : int {
-  kRelu,  // the gradients of the first three read the function's result as `x`
+// gcn_ext/_ops/zero_rows.py lists both in the same order.
+enum class Norm : int {
+  kNone,
+  kColumns,  // with fixed statistics
+  kBatch,    // with those of `x`, which its gradient allows for
+  kRows,
+};
+
+enum class Activation : int {
+  kNone,
+  kRelu,  // the gradients of these three read their result
   kTanh,
   kSigmoid,
   kLeakyRelu,
@@ -16,26 +24,28 @@ enum class Function : int {
   kSilu,
   kGelu,
   kSoftplus,
-  kDropout,     // only its gradient, which does not read `x`
-  kColumnNorm,  // with fixed statistics
-  kBatchNorm,   // with those of `x`, which its gradient allows for
-  kRowNorm,
 };
 
-// out = function(x) or, with `grad`, the gradient of x. All the matrices are contiguous.
+// out = dropout(activation(norm(x))) or, with `grad`, the gradient of x. For a gradient without a
+// norm, `x` is what the activation's gradient reads.
 struct RowwiseArgs {
   Dtype dtype;
   int64_t rows, width;
-  Function function;
-  double number;  // a leaky ReLU's slope, an ELU's alpha, dropout's rate or a row norm's eps
-  uint64_t key;   // as in DropoutArgs
-  const void *x = {}, *grad = {};
+  Norm norm;
+  double eps;
+  Activation activation;
+  double slope;  // of a leaky ReLU, or an ELU's alpha
+  double rate;   // of dropout, which may be 0
+  uint64_t key;  // as in DropoutArgs
+  Rows x;
+  const void* grad = {};                // contiguous
   const void *mean = {}, *scale = {};   // [width]: the columns' mean, and 1 / their deviation
   const void *weight = {}, *bias = {};  // [width], with any norm
-  void* out = {};
+  // [rows, (width + 7) / 8] or null: a bit for each result that is not 0 or less. It is all that
+  // the gradient of a ReLU with dropout reads.
+  uint8_t* passes = {};
+  void* out = {};   // contiguous
   void* sums = {};  // [2, width]: the gradients of a norm's weight and bias
-
-  bool is_norm() const { return function >= Function::kColumnNorm; }
 };
 
 // Of each column of a contiguous matrix with at least one row. The variance is the biased one.
@@ -49,15 +59,19 @@ struct MomentsArgs {
 void run(const RowwiseArgs& args, int threads);
 void run(const MomentsArgs& args, int threads);
 
+// The stages run in turn on so many rows at a time, which stay in L1.
+constexpr int64_t rows_in_block(int64_t width) { return width < 2048 ? 2048 / width : 1; }
+
 // What the kernel does for rows [first, last) of RowwiseArgs.
 struct RowwiseJob {
   enum Kind {
-    kWrite,    // writes `out`
-    kAdd,      // adds a norm's gradients to `sums`; a row norm writes `out` as it goes
+    kWrite,    // writes `out`, and adds a norm's gradients to `sums`
+    kFinish,   // a batch norm's gradient needs all the sums, so this second pass completes `out`
     kMeasure,  // adds to `sums` the deviations from `mean`, and their squares
   } kind;
-  const void* shares = {};  // for a batch norm's gradient: all the rows' sums over their number
+  const void* shares = {};  // for kFinish: all the rows' sums over their number
   void* sums = {};          // [2, width]
+  void* space = {};         // for a norm's gradient: a block of rows
   int64_t first = 0, last = 0;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../args.h"
+#include "../gather_sum.h"
 #include "../statistics.h"
 
 namespace gcn::cuda {
@@ -46,6 +47,7 @@ struct Plan {
 int64_t scratch_width(const SpmmArgs& args, const Launch& launch);
 void run(const SpmmArgs& args, const Plan& plan, const Launch& launch, Queue queue);
 void run(const SddmmArgs& args, const Launch& launch, Queue queue);
+void run(const GatherSumArgs& args, const Launch& launch, Queue queue);
 
 // These lay their lanes out by head, and take only `vector` and `by_length` from the Launch.
 int64_t scratch_width(const Messages& args, const Launch& launch);

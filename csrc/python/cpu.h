@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cpu/api.h"
+#include "../cpu/gather_sum.h"
 #include "../cpu/rowwise.h"
 #include "../cpu/statistics.h"
 #include "graph.h"

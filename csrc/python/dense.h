@@ -93,29 +93,44 @@ inline py::tuple linear_gradients(py::handle gradient, py::handle x, bool with_b
   return py::make_tuple(d_weight.object, d_bias.object, d_x.object ? d_x.object : py::none());
 }
 
-// (out, sums) of cpu::RowwiseArgs. A norm's `vectors` are its mean, scale, weight and bias.
-inline py::tuple rowwise(int function, double number, uint64_t key, py::handle given,
-                         py::handle gradient, const py::tuple& vectors) {
-  DenseCall job(given, true);
+// (out, sums, passes) of cpu::RowwiseArgs, whose stages `chain` lists in their order there. A
+// norm's `vectors` are its mean, scale, weight and bias.
+inline py::tuple rowwise(const std::tuple<int, double, int, double, double, uint64_t>& chain,
+                         py::handle given, py::handle gradient, const py::tuple& vectors) {
+  using cpu::Activation, cpu::Norm;
+  const auto [norm, eps, activation, slope, rate, key] = chain;
+  const bool is_forward = gradient.is_none();
+  const bool has_passes = !norm && activation == static_cast<int>(Activation::kRelu) && rate > 0;
+  DenseCall job(has_passes && !is_forward ? gradient : given);
   const Tensor& x = job.x;
-  cpu::RowwiseArgs args = {x.dtype(), x.rows, x.width, static_cast<cpu::Function>(function),
-                           number,    key,    x.data};
-  if (function < 0 || args.function > cpu::Function::kRowNorm)
-    throw py::value_error("no such function");
-  if (args.function == cpu::Function::kDropout && (gradient.is_none() || !(number >= 0)))
-    throw py::value_error("dropout needs a gradient and a rate");
+  cpu::RowwiseArgs args = {x.dtype(), x.rows,
+                           x.width,   static_cast<Norm>(norm),
+                           eps,       static_cast<Activation>(activation),
+                           slope,     rate,
+                           key,       x};
+  if (norm < 0 || args.norm > Norm::kRows || activation < 0 ||
+      args.activation > Activation::kSoftplus || !(rate >= 0 && rate <= 1) ||
+      (!norm && !activation && (is_forward || rate == 0))) {
+    throw py::value_error("no such chain");
+  }
+  if (x.rows == 0) throw py::value_error("x has no rows");
   const Tensor grad = job.call.optional("grad", gradient, x.type, {x.rows, x.width});
-  Tensor rows[4];
-  for (int i = args.function == cpu::Function::kRowNorm ? 2 : 0; args.is_norm() && i < 4; ++i)
+  Tensor rows[4], passes;
+  for (int i = args.norm == Norm::kRows ? 2 : 0; norm && i < 4; ++i)
     rows[i] = job.call.array("a norm's vector", vectors[i], x.type, {x.width});
+  if (const Shape words = {(x.rows * ((x.width + 7) / 8) + 3) / 4}; has_passes) {
+    passes = is_forward ? Call::empty(x, Type::kInt32, words)
+                        : job.call.array("passes", given, Type::kInt32, words);
+  }
   args.mean = rows[0].data, args.scale = rows[1].data;
   args.weight = rows[2].data, args.bias = rows[3].data;
   const Tensor out = job.empty({x.rows, x.width});
-  const Tensor sums = args.is_norm() && grad.object ? job.empty({2, x.width}) : Tensor();
-  args.grad = grad.data, args.out = out.data, args.sums = sums.data;
-  if (x.rows == 0) throw py::value_error("x has no rows");
+  const Tensor sums = norm && !is_forward ? job.empty({2, x.width}) : Tensor();
+  args.grad = grad.data, args.passes = passes.as<uint8_t>();
+  args.out = out.data, args.sums = sums.data;
   Cpu::run(job.call, job, args);
-  return py::make_tuple(out.object, sums.object ? sums.object : py::none());
+  const auto or_none = [](const Tensor& t) { return t.object ? t.object : py::none(); };
+  return py::make_tuple(out.object, or_none(sums), or_none(passes));
 }
 
 // (mean, variance)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention.h"
+#include "gather_sum.h"
 #include "head_dots.h"
 #include "messages.h"
 #include "softmax.h"
@@ -19,6 +20,7 @@ auto bind_ops(py::module_ m) {
   m.def("reduce_backward", reduce_backward<Backend>);
   m.def("reduce_weight_gradient", reduce_weight_gradient<Backend>);
   m.def("head_dots", head_dots<Backend>);
+  m.def("gather_sum", gather_sum<Backend>);
   m.def("softmax", softmax<Backend>);
   m.def("softmax_backward", softmax_backward<Backend>);
   m.def("summarise", summarise<Backend>);

@@ -20,6 +20,8 @@ _COPIED = "__module__", "__qualname__", "__doc__", "__firstlineno__", "__annotat
 class Change:
     """One thing that `accelerate` can do to a module. Pickles name the subclasses."""
 
+    moves_dropout = False
+
     @staticmethod
     def fits(module: nn.Module, stock: Any, is_outermost: bool) -> bool:
         raise NotImplementedError

@@ -10,12 +10,24 @@ from torch.nn.functional import dropout as torch_dropout
 
 from .._graph.modes import for_another_runtime
 from .._native.tensors import FLOATS
-from .._ops.dropout import dropout
+from .._ops.dropout import dropout, new_key
+from .._ops.rowwise import Chain
 from .._stock import named_by
 from .._torch import WATCHING, why_off
 from .classes import Change, Method, Wrapper, class_of, has_change
+from .dense import can_continue, continued
+from .edges.stand_in import StandIn
 from .plan import KERNEL, STOCK, Plan, record_of
-from .watch import HANDLERS, Handler, Watched, can_be_watched, is_torchs, methods_of, watching
+from .watch import (
+    HANDLERS,
+    Handler,
+    Watch,
+    Watched,
+    can_be_watched,
+    is_torchs,
+    methods_of,
+    watching,
+)
 
 _NOT_ASKED = Plan(STOCK, "accelerate() has not been called with dropout=True")
 
@@ -43,19 +55,26 @@ def any_dropout(
 
 
 def _dropout(
-    module: nn.Module, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    mode: Watch, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Any:
+    module = mode.module
     if not (isinstance(input, Tensor) and has_change(module, OwnDropout) and training and p):
         return NotImplemented
     record_of(module).plans[_entry(module)] = [_plan(input)]
+    if type(input) is StandIn:
+        if not inplace and 0 < p <= 1 and can_continue(input, Chain(rate=p)):
+            return continued(mode, input, Chain(rate=p, key=int(new_key())))
+        input = input if inplace else input.contents.tape.ordinary(input)
     return any_dropout(input, p, training, inplace)
 
 
-HANDLERS[torch_dropout] = Handler(_dropout)
+HANDLERS[torch_dropout] = Handler(_dropout, lambda mode, args: True, takes_stand_ins=True)
 
 
 class OwnDropout(Change):
     """Marks a module whose calls of F.dropout move. Its masks are then not torch's."""
+
+    moves_dropout = True
 
     @staticmethod
     def fits(module: nn.Module, stock: Any, is_outermost: bool) -> bool:

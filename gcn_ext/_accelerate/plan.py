@@ -27,7 +27,6 @@ class Record:
         # The module's own calls are under "", and its calls of a function under that one's name.
         self.plans: dict[str, list[Plan]] = {}
         self.not_whole: str | None = None  # why the latest forward was not replaced
-        self.misses, self.miss = 0, ""  # calls in a row that had no use for stand-ins, and why
         self.small_calls = 0  # that stand-ins could only slow down
         # Layers often make a new edge_index in each call. The cache finds an equal one held here.
         self.graphs: object = None

@@ -1,8 +1,8 @@
 """The one function mode, through which a model's own torch calls reach our kernels."""
 
+import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
@@ -12,11 +12,11 @@ import torch.utils.checkpoint
 from torch import Tensor, fx, nn
 from torch.overrides import handle_torch_function
 
-from .._graph.modes import OwnMode, in_dynamo, own_mode, without_own_mode
+from .._graph.modes import OwnMode, in_dynamo, is_eager, own_mode, without_own_mode
 from .._ops.adjacency import GraphPart
-from .._torch import MISSING, WATCHING, uncompiled
-from .classes import Change, Method, Wrapper
-from .edges.calls import concerns_a_tape
+from .._torch import MISSING, STAND_INS, WATCHING, uncompiled
+from .classes import Change, Method, Wrapper, class_of
+from .plan import KERNEL, Plan, record_of
 
 # With fewer numbers in each input, the mode costs a model more time than our kernels save.
 LARGE = 2048
@@ -30,10 +30,36 @@ _RUN_AGAIN = vars(torch.utils.checkpoint), vars(torch.autograd.function)
 class Handler(NamedTuple):
     """What to try in place of a torch function."""
 
-    # It gets the calling module and the arguments, and gives NotImplemented to leave them to torch.
+    # It gets the mode and the arguments, and gives NotImplemented to leave them to torch.
     run: Callable[..., Any]
     # It gets the mode and the positional arguments, and says quickly whether to try.
-    is_worth: Callable[["Watch", Any], bool] = lambda mode, args: True
+    is_worth: Callable[["Watch", Any], bool] = lambda mode, args: not in_dynamo()
+    takes_stand_ins: bool = False
+    is_pure: bool = False  # the function gives a new tensor, and changes none of its inputs
+
+
+def replace(
+    name: str,
+    run: Callable[..., Tensor | None],
+    functions: Iterable[object],
+    *more: Any,
+    **flags: Any,
+) -> None:
+    """Has the mode offer their calls to `run`, which gives None to decline. `report` names them."""
+
+    def handler(mode: "Watch", /, *args: Any, **kwargs: Any) -> Any:
+        # torch takes other names for its arguments too, and a call with those stays as it is.
+        out = run(mode, *args, **kwargs) if args and kwargs.keys() <= names else None
+        if out is None:
+            return NotImplemented
+        if not hasattr(
+            type(mode.module), "propagate"
+        ):  # such a layer has one entry for all its work
+            record_of(mode.module).plans[entry] = moved
+        return out
+
+    names, entry, moved = set(inspect.signature(run).parameters), f"{name}()", [Plan(KERNEL)]
+    HANDLERS.update(dict.fromkeys(functions, Handler(handler, *more, **flags)))
 
 
 class Watch(OwnMode):
@@ -41,9 +67,8 @@ class Watch(OwnMode):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module, self.is_traced = module, in_dynamo()
+        self.module, self.is_traced, self.tape = module, in_dynamo(), None
         self.is_for_layer = hasattr(type(module), "propagate")  # as for the network inside GINConv
-        self.tape: Any = None  # while there are stand-ins, every call goes through their Tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not in_dynamo():
@@ -51,11 +76,11 @@ class Watch(OwnMode):
                 out = ACROSS_RANKS[0](self, func, args, kwargs or {})
                 if out is not NotImplemented:
                     return out
-            if not kwargs and func in _PASSED_ON:
+            if not (kwargs or self.tape) and func in _PASSED_ON:
                 return func(*args)
             if type(func) is FunctionType and not _is_in_torch(func.__globals__):
                 func = _under_the_patch(func, sys._getframe(1))
-            elif func not in HANDLERS and not concerns_a_tape(func):
+            elif func not in HANDLERS:
                 _PASSED_ON.add(func)
             if self.tape:
                 return self.tape.call(self, func, args, kwargs or {})
@@ -63,22 +88,17 @@ class Watch(OwnMode):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func in HANDLERS and HANDLERS[func].is_worth(self, args) and self.may_replace():
-            out = HANDLERS[func].run(self.module, *args, **kwargs)
+            out = HANDLERS[func].run(self, *args, **kwargs)
             if out is not NotImplemented:
                 return out
         return func(*args, **kwargs)
 
-    @contextmanager
-    def recording(self, new_tape: Callable[[], Any]) -> Iterator[Any]:
-        """Gives the Tape. Whoever starts it also closes it."""
-        outer = self.tape
-        self.tape = tape = outer or new_tape()
-        try:
-            yield tape
-        finally:
-            self.tape = outer
-            if not outer:
-                without_own_mode(tape.close)
+    def may_wait(self) -> bool:
+        """Whether a call may give a stand-in."""
+        return not (ACROSS_RANKS or STAND_INS in MISSING) and is_eager() and self.may_replace()
+
+    def moves_dropout(self) -> bool:
+        return self.module.training and any(each.moves_dropout for each in class_of(self.module)[1])
 
     def may_replace(self) -> bool:
         """Checkpointing runs a function again after the mode is gone, and both runs must agree.
@@ -92,7 +112,7 @@ class Watch(OwnMode):
 
 def is_checkpointed(below: CodeType | None = None) -> bool:
     """Whether a checkpoint or an autograd Function has made this call, since that code began."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_code is not below:
         if frame.f_globals is _RUN_AGAIN[0] or frame.f_globals is _RUN_AGAIN[1]:
             return True
@@ -120,16 +140,25 @@ def watching(module: nn.Module, function: Method, /, *args: Any, **kwargs: Any) 
         return function(*args, **kwargs)
     mode = None if in_dynamo() else own_mode()
     if mode is None:
-        with Watch(module) as new:
+        new = Watch(module)
+        with new:
             if ACROSS_RANKS:
                 given = (*args, *kwargs.values())
                 new.part = next((value for value in given if isinstance(value, GraphPart)), None)
-            return function(*args, **kwargs)
+            out = function(*args, **kwargs)
+        if new.tape:
+            new.tape.close(0)
+        return out
     outer, mode.module = mode.module, module
+    first = len(mode.tape.interests) if mode.tape else 0
     try:
-        return function(*args, **kwargs)
+        out = function(*args, **kwargs)
     finally:
         mode.module = outer
+    # When a checkpoint runs this call again, it will be the outermost.
+    if mode.tape and len(mode.tape.interests) > first and is_checkpointed(watching.__code__):
+        without_own_mode(mode.tape.close, first)
+    return out
 
 
 def may_be_large(values: Any) -> bool:

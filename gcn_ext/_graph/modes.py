@@ -63,6 +63,7 @@ class OwnMode(TorchFunctionMode):
     """The base of the function mode through which `accelerate` sees a model's torch calls."""
 
     part: object = None  # the Batch or DistributedGraph that the running model last used
+    tape: Any  # once there are stand-ins, every call goes through their Tape
 
 
 def own_mode() -> Any:
@@ -72,11 +73,16 @@ def own_mode() -> Any:
 
 
 def without_own_mode(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-    """For our own code, whose every look at a tensor would otherwise go through that mode."""
+    """For our own code, whose every look at a tensor would otherwise go through that mode.
+
+    It gets ordinary tensors in place of stand-ins.
+    """
     if in_dynamo() or not (function_modes() and own_mode()):
         return function(*args, **kwargs)
     mode = _torch.pop_function_mode()
     try:
+        if mode.tape:
+            args, kwargs = mode.tape.ordinary((args, kwargs))
         return function(*args, **kwargs)
     finally:
         _torch.push_function_mode(mode)

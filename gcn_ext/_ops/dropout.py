@@ -27,7 +27,11 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         raise TypeError(f"x is {x.dtype}, {x.layout}; it must be dense floats of 16, 32 or 64 bits")
     if not x.is_cpu:
         return torch.nn.functional.dropout(x, p)
-    return without_own_mode(_DROPOUT.apply, None, (x, _new_key()), _Rate(float(p)))
+    return without_own_mode(dropped, x, p, new_key())
+
+
+def dropped(x: Tensor, p: float, key: Tensor) -> Tensor:
+    return _DROPOUT.apply(None, (x, key), _Rate(float(p)))
 
 
 def keep_mask(like: Tensor, rows: int, columns: int, p: float, as_torch: bool) -> Tensor:
@@ -39,7 +43,7 @@ def keep_mask(like: Tensor, rows: int, columns: int, p: float, as_torch: bool) -
         return torch.native_dropout(like.new_ones((rows, columns)), p, True)[1]
     if as_torch:
         return like.new_empty((rows, columns), dtype=torch.bool).bernoulli_(1 - p)
-    return _MASK.apply(None, (_new_key(),), _Matrix(rows, columns, float(p)))
+    return _MASK.apply(None, (new_key(),), _Matrix(rows, columns, float(p)))
 
 
 def _check_rate(p: float) -> None:
@@ -47,7 +51,7 @@ def _check_rate(p: float) -> None:
         raise ValueError(f"p is {p}; it must be between 0 and 1")
 
 
-def _new_key() -> Tensor:
+def new_key() -> Tensor:
     """This draw is all the randomness, so saving and restoring torch's generator works."""
     return torch.randint(2**63 - 1, (), device="cpu")
 

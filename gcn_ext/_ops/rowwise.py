@@ -1,10 +1,7 @@
-"""Norms and activations on the CPU, for plain eager calls on contiguous float32 or float64.
-
-Each keeps for backward what torch's keeps, so the same edits in place are allowed.
-"""
+"""A norm, an activation and dropout in one pass, for plain eager calls on the CPU."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,36 +11,79 @@ from torch.autograd import Function
 from .. import _C
 from .._graph.modes import FUNCTION, is_eager, route
 from .._torch import light_apply
+from .dropout import dropped
 from .fused import recomputed_gradients
-from .zero_rows import FUNCTIONS
+from .linear import are_alike
+from .zero_rows import ACTIVATIONS, BY_BATCH, BY_COLUMNS, BY_ROWS, NO_NORM, RELU
 
+Vectors = tuple[Tensor | None, ...]  # a norm's mean, scale, weight and bias
 aten = torch.ops.aten
-# Higher derivatives come from torch's own steps. These need the result:
+# torch keeps the results of these for backward, and not their inputs.
 _FROM_RESULT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": lambda grad, out: aten.threshold_backward(grad, out, 0),
     "tanh": aten.tanh_backward,
     "sigmoid": aten.sigmoid_backward,
 }
-# The others are run again, on (number, x, mean, scale, weight, bias).
-_IN_TORCH: dict[str, Callable[..., Tensor]] = {
-    "leaky_relu": lambda slope, x: F.leaky_relu(x, slope),
-    "elu": lambda alpha, x: F.elu(x, alpha),
-    "silu": lambda _, x: F.silu(x),
-    "gelu": lambda _, x: F.gelu(x),
-    "softplus": lambda _, x: F.softplus(x),
-    "column_norm": lambda _, x, mean, scale, w, b: (x - mean) * (scale * w) + b,
-    "batch_norm": lambda eps, x, _, __, w, b: F.batch_norm(x, None, None, w, b, True, eps=eps),
-    "row_norm": lambda eps, x, _, __, w, b: F.layer_norm(x, w.shape, w, b, eps),
-}
 
 
-def activation(name: str, x: Tensor, slope: float = 0.0) -> Tensor:
-    return _apply(name, slope, x)
+class Chain(NamedTuple):
+    """dropout(activation(norm(x))), with at least one stage, for rows of float32 or float64.
+
+    It keeps for backward no tensor that torch would not, so the same edits in place are allowed.
+    """
+
+    norm: int = NO_NORM
+    eps: float = 0
+    activation: int = 0  # a place in ACTIVATIONS
+    slope: float = 0  # of a leaky ReLU, or an ELU's alpha
+    rate: float = 0
+    key: int = 0
+
+    def __call__(self, x: Tensor, *vectors: Tensor | None) -> Tensor:
+        if not (self.norm or self.activation):
+            return dropped(x, self.rate, torch.tensor(self.key, device="cpu"))
+        if not (are_alike(x) and x.dim() > 1 and x.numel()):
+            return self.in_steps(x, *vectors)
+        if route((x, *vectors)) == FUNCTION:
+            return _differentiable(self, x, *vectors)
+        return _run(self, x, None, vectors)[0]
+
+    def then(self, later: "Chain") -> "Chain | None":
+        """Both in one pass, if the kernel can do that."""
+        if self.rate or later.norm or (self.activation and later.activation):
+            return None
+        if self.keeps_result and self.activation != RELU:
+            return None
+        first = later if later.activation else self
+        return Chain(self.norm, self.eps, first.activation, first.slope, later.rate, later.key)
+
+    @property
+    def keeps_result(self) -> bool:
+        """In place of its input. With dropout, it keeps only the result's signs."""
+        return not self.norm and ACTIVATIONS[self.activation] in _FROM_RESULT
+
+    def in_steps(self, x: Tensor, *vectors: Any) -> Tensor:
+        """The same from torch's functions, which have higher derivatives."""
+        if self.norm == BY_COLUMNS:
+            x = (x - vectors[0]) * (vectors[1] * vectors[2]) + vectors[3]
+        elif self.norm == BY_BATCH:
+            x = F.batch_norm(x, None, None, vectors[2], vectors[3], True, eps=self.eps)
+        elif self.norm == BY_ROWS:
+            x = F.layer_norm(x, x.shape[-1:], vectors[2], vectors[3], self.eps)
+        if name := ACTIVATIONS[self.activation]:
+            x = getattr(F, name)(x, *[self.slope] * (name in ("leaky_relu", "elu")))
+        return Chain(rate=self.rate, key=self.key)(x) if self.rate else x
 
 
-def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+def activation(name: str, slope: float = 0) -> Chain:
+    return Chain(activation=ACTIVATIONS.index(name), slope=slope)
+
+
+def layer_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Chain, Vectors]:
     """Over the last dimension."""
-    return _apply("row_norm", eps, x, None, None, *_affine(x, weight, bias))
+    return Chain(BY_ROWS, eps), (None, None, *_affine(x, weight, bias))
 
 
 def batch_norm(
@@ -53,18 +93,18 @@ def batch_norm(
     bias: Tensor | None,
     momentum: float | None,
     eps: float,
-) -> Tensor:
-    """Of a matrix. Without a `momentum`, it uses the running mean and variance as they are."""
+) -> tuple[Chain, Vectors]:
+    """Measures a matrix, and updates the running statistics. Without a `momentum`, it uses them."""
     if momentum is None and running:
-        name, mean, variance = "column_norm", running[0].clone(), running[1]
+        norm, mean, variance = BY_COLUMNS, running[0].clone(), running[1]
     else:
-        name, (mean, variance) = "batch_norm", _C.cpu.moments(x)
+        norm, (mean, variance) = BY_BATCH, _C.cpu.moments(x)
     if momentum is not None and running:
         # torch's kernel does not count this as an edit either, or its earlier calls would raise.
         running[0].data.mul_(1 - momentum).add_(mean, alpha=momentum)
         unbiased = x.shape[0] / (x.shape[0] - 1)
         running[1].data.mul_(1 - momentum).add_(variance, alpha=momentum * unbiased)
-    return _apply(name, eps, x, mean, (variance + eps).rsqrt_(), *_affine(x, weight, bias))
+    return Chain(norm, eps), (mean, (variance + eps).rsqrt_(), *_affine(x, weight, bias))
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -75,43 +115,37 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tens
     )
 
 
-def _apply(name: str, number: float, x: Tensor, *vectors: Tensor | None) -> Tensor:
-    if route((x, *vectors)) == FUNCTION:
-        return _differentiable((name, number), x, *vectors)
-    return _run(name, number, x, None, vectors)[0]
-
-
-def _run(
-    name: str, number: float, x: Tensor, grad: Tensor | None, vectors: tuple[Tensor | None, ...]
-) -> tuple[Tensor, Tensor]:
-    if x.dim() == 2:
-        return _C.cpu.rowwise(FUNCTIONS[name], number, 0, x, grad, vectors)
-    rows = None if grad is None else grad.flatten(0, -2)
-    out, sums = _run(name, number, x.flatten(0, -2), rows, vectors)
-    return out.view(x.shape).detach(), sums  # a Function's result can be edited unless it is a view
+def _run(chain: Chain, x: Tensor, grad: Tensor | None, vectors: Vectors) -> tuple[Tensor, ...]:
+    shape = (x if grad is None else grad).shape
+    if len(shape) == 2:
+        return _C.cpu.rowwise(chain, x, grad, vectors)
+    rows = x if x.dim() == 1 else x.flatten(0, -2)
+    out, *rest = _C.cpu.rowwise(chain, rows, None if grad is None else grad.flatten(0, -2), vectors)
+    return out.view(shape).detach(), *rest  # a Function's result can be edited unless it is a view
 
 
 class _Rowwise(Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[str, float], x: Tensor, *vectors: Tensor | None) -> Tensor:
-        ctx.call, out = call, _run(*call, x, None, vectors)[0]
-        ctx.save_for_backward(out if call[0] in _FROM_RESULT else x, *vectors)
+    def forward(ctx: Any, chain: Chain, x: Tensor, *vectors: Tensor | None) -> Tensor:
+        ctx.chain, (out, _, passes) = chain, _run(chain, x, None, vectors)
+        kept = x if not chain.keeps_result else passes if chain.rate else out
+        ctx.save_for_backward(kept, *vectors)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        (name, number), kept = ctx.call, ctx.saved_tensors
+        chain, kept = ctx.chain, ctx.saved_tensors
         if is_eager(grad, kept[0]) and not torch.is_grad_enabled():
-            d_x, sums = _run(name, number, kept[0], grad, kept[1:])
+            d_x, sums, _ = _run(chain, kept[0], grad, kept[1:])
             of_vectors = () if sums is None else (None, None, sums[0].clone(), sums[1].clone())
             return None, d_x, *of_vectors
-        if name in _FROM_RESULT:
-            return None, _FROM_RESULT[name](grad, kept[0])
+        if chain.keeps_result and chain.rate:
+            ones = torch.ones(grad.shape, dtype=grad.dtype, device=grad.device)
+            return None, grad * _run(chain, kept[0], ones, ())[0]
+        if chain.keeps_result:
+            return None, _FROM_RESULT[ACTIVATIONS[chain.activation]](grad, kept[0])
         return None, *recomputed_gradients(
-            lambda *given: (_IN_TORCH[name](number, *given),),
-            kept,
-            ctx.needs_input_grad[1:],
-            (grad,),
+            lambda *given: (chain.in_steps(*given),), kept, ctx.needs_input_grad[1:], (grad,)
         )
 
 

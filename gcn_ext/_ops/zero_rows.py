@@ -11,10 +11,10 @@ from .._graph.modes import is_eager
 from .._torch import light_apply
 
 _LARGE = 1 << 16  # numbers; below that, torch's own steps take less than a call of ours
-# In the order of Function in csrc/cpu/api.h.
-_ACTIVATIONS = "relu", "tanh", "sigmoid", "leaky_relu", "elu", "silu", "gelu", "softplus"
-_OTHERS = "dropout", "column_norm", "batch_norm", "row_norm"
-FUNCTIONS = {name: place for place, name in enumerate(_ACTIVATIONS + _OTHERS)}
+# In the order of Norm and of Activation in csrc/cpu/rowwise.h.
+NO_NORM, BY_COLUMNS, BY_BATCH, BY_ROWS = range(4)
+ACTIVATIONS = "", "relu", "tanh", "sigmoid", "leaky_relu", "elu", "silu", "gelu", "softplus"
+RELU = ACTIVATIONS.index("relu")
 
 
 def _may_skip(grad: Tensor, *others: Tensor) -> bool:
@@ -31,7 +31,7 @@ def _may_skip(grad: Tensor, *others: Tensor) -> bool:
 def relu_backward(grad: Tensor, out: Tensor) -> Tensor:
     """The gradient of a ReLU's input, from that of its result `out`."""
     if _may_skip(grad, out):
-        return _C.cpu.rowwise(FUNCTIONS["relu"], 0, 0, out, grad, ())[0]
+        return _C.cpu.rowwise((NO_NORM, 0, RELU, 0, 0, 0), out, grad, ())[0]
     return torch.ops.aten.threshold_backward.default(grad, out, 0)
 
 
@@ -39,7 +39,7 @@ def dropout_backward(grad: Tensor, p: float, key: Tensor) -> Tensor | None:
     """None where dropout's own op would do as well."""
     if not (_may_skip(grad, key) and _C.cpu.has_zero_rows(grad)):
         return None
-    return _C.cpu.rowwise(FUNCTIONS["dropout"], p, int(key), grad, grad, ())[0]
+    return _C.cpu.rowwise((NO_NORM, 0, 0, 0, p, int(key)), grad, grad, ())[0]
 
 
 def sum_of_rows(grad: Tensor, dtype: torch.dtype) -> Tensor:

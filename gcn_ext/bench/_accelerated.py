@@ -18,6 +18,10 @@ def _own(name: str, *arguments: int) -> nn.Module:
     return getattr(import_module("._own_layers", __package__), name)(*arguments)
 
 
+def _network(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs))
+
+
 # Each takes PyG's `nn` and the width of the input.
 LAYERS: dict[str, Callable[[Any, int], nn.Module]] = {
     "SGConv": lambda pyg, width: pyg.SGConv(width, width, K=2),
@@ -34,12 +38,16 @@ LAYERS: dict[str, Callable[[Any, int], nn.Module]] = {
     "TransformerConv": lambda pyg, width: pyg.TransformerConv(width, 8, heads=8),
     "SAGEConv-max": lambda pyg, width: pyg.SAGEConv(width, width, aggr="max"),
     "GINEConv": lambda pyg, width: pyg.GINEConv(nn.Linear(width, width)),
+    "EdgeConv": lambda pyg, width: pyg.EdgeConv(_network(2 * width, width, width), "mean"),
+    "CGConv": lambda pyg, width: pyg.CGConv(width, dim=width),
+    "PointNetConv": lambda pyg, width: pyg.PointNetConv(_network(width + 3, width, width)),
+    "NNConv": lambda pyg, width: pyg.NNConv(width, 8, _network(width, 16, 8 * width)),
     "own-gcn": lambda pyg, width: _own("GCN", width),
     "own-gat": lambda pyg, width: _own("GAT", width),
     "own-edges": lambda pyg, width: _own("WithEdges", width),
     "own-other": lambda pyg, width: _own("Other"),
 }
-_WITH_EDGE_FEATURES = ("GINEConv", "own-edges")
+_WITH_EDGE_FEATURES = ("GINEConv", "CGConv", "NNConv", "own-edges")
 
 
 def accelerated(name: str, work: Workload, width: int) -> Race:
@@ -53,7 +61,8 @@ def accelerated(name: str, work: Workload, width: int) -> Race:
 
     def prepare(layer: nn.Module, dtype: torch.dtype = work.dtype) -> Checked:
         first, *rest = leaves = [t.to(dtype).detach().requires_grad_() for t in (x, *per_edge)]
-        arguments = (first, x.to(dtype), edges) if name == "GCN2Conv" else (first, edges, *rest)
+        second = {"GCN2Conv": [x], "PointNetConv": [work.random(len(x), 3, seed=3)]}.get(name, [])
+        arguments = first, *(t.to(dtype) for t in second), edges, *rest
         grads: list[Tensor] = []
 
         def step() -> tuple[Tensor, ...]:

@@ -13,7 +13,15 @@ from .._stock import Skipped, is_override
 from . import _messages, _product
 from ._convs import whole_of
 from ._convs.whole import Whole
-from ._handover import AGGREGATIONS, arguments_for_pyg, edges_for_pyg, why_pyg, why_pyg_for
+from ._handover import (
+    AGGREGATIONS,
+    arguments_for_pyg,
+    edges_for_pyg,
+    why_messages,
+    why_not_reduction,
+    why_pyg,
+    why_pyg_for,
+)
 from ._internals import GATHER, PROPAGATES
 
 _WHOLE, _NO_WHOLE = Plan(WHOLE), Plan(STOCK)
@@ -80,8 +88,8 @@ def _plan_propagate(
     layer: MessagePassing, args: tuple[Any, ...] | None, named: dict[str, Any]
 ) -> Plan:
     graph = args[0] if args else named.get("edge_index")
-    reason = why_pyg(layer) or (None if args is None else why_pyg_for(layer, graph))
-    if reason is None:
+    reason = why_messages(layer) or (None if args is None else why_pyg_for(layer, graph))
+    if reason is None and not why_not_reduction(layer):
         changed, product = _product.SKIPPED.check(layer)
         if product and not changed and _product.fits(layer, product, args, named):
             return Plan(PRODUCT, None, product)

@@ -26,11 +26,19 @@ def reduction_of(layer: MessagePassing) -> str:
 
 def why_pyg(layer: MessagePassing) -> str | None:
     """What holds for any call of the layer as it is now."""
+    return why_messages(layer) or why_not_reduction(layer)
+
+
+def why_messages(layer: MessagePassing) -> str | None:
+    if layer.explain or layer.decomposed_layers != 1:
+        return "explain mode and decomposed_layers need its messages"
+    return None
+
+
+def why_not_reduction(layer: MessagePassing) -> str | None:
     aggregation = layer.aggr_module
     if type(aggregation) not in AGGREGATIONS:
         return f"its aggregation is {layer.aggr!r}, not a sum, mean, max or min"
-    if layer.explain or layer.decomposed_layers != 1:
-        return "explain mode and decomposed_layers need its messages"
     reason = AGGREGATIONS[type(aggregation)].check(aggregation)[0]
     return reason and f"its aggregation must run: {reason}"
 

@@ -5,8 +5,9 @@ Those are 2.6.0 to 2.8.1. docs/development.md says how to add one.
 
 KNOWN = {
     "Linear": ["5e71eaf3319b"],
-    "stand-ins": ["d30303a3ba7c", "0947858d34c7"],
+    "stand-ins": ["a596057302ab", "98c0f8d78f7e"],
     "product": ["1b55d1b18058", "6d7866144bd9"],
+    "aggregate": ["2f6b1c73b38e"],
     "SumAggregation": ["6db68f512c46", "ca549aea7bb1"],
     "MeanAggregation": ["7dc7842a3e98", "019f9cca3aea"],
     "MaxAggregation": ["6e74d2480168", "c226df03295e"],

@@ -12,7 +12,7 @@ from gcn_ext.pyg._convs import hgt
 def installed():
     """The digest of what each replacement skips."""
     found = [(_convs.LINEAR, pyg.Linear), (_messages.SKIPPED, pyg.LGConv)]
-    found += [(_product.SKIPPED, pyg.LGConv)]
+    found += [(_product.SKIPPED, pyg.LGConv), (_messages.AGGREGATE, pyg.LGConv)]
     found += [(skipped, kind) for kind, skipped in _handover.AGGREGATIONS.items()]
     found += [(skipped, kind) for kind, skipped in _aggregations.SKIPPED.items()]
     found += [(_convs.whole_of(kind)[1], kind) for kind in _convs.WHOLES]

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import awkward_edges, close, random_edges
-from pyg_helpers import converted, no_kernel, not_emulated, on_every_device, same_step, step
+from pyg_helpers import converted, not_emulated, on_every_device, same_step, step
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
@@ -16,7 +16,7 @@ from torch_geometric.utils import softmax  # noqa: F401  (the messages use it)
 
 import gcn_ext
 from gcn_ext import reference
-from gcn_ext._accelerate.edges import steps, tape
+from gcn_ext._accelerate.edges import steps, values
 from gcn_ext.pyg import _messages, accelerate, report
 
 pytestmark = on_every_device
@@ -68,7 +68,7 @@ def inputs(dtype=torch.float64, edges=EDGES):
 @pytest.fixture
 def scores_by_node(monkeypatch):
     """As on a large graph."""
-    monkeypatch.setattr(tape, "WIDE", 0)
+    monkeypatch.setattr(values, "WIDE", 0)
 
 
 GAT = "a = softmax(F.leaky_relu({}, 0.2), index, None, size_i); a = F.dropout(a, 0.3); "
@@ -90,7 +90,6 @@ ANY_REDUCTION = [
     "F.dropout(x_j, 0.5) * w.view(-1, 1)",
     "y = x_j.view(-1, 3, 2); y.mul_(w.view(-1, 1, 1)); x_j.clone()",
     "w.view(-1, 1) * self.lin(x_j).relu()",
-    "x_j * x_j.tanh().sum(1, keepdim=True)",
     "x_j * w.view(-1, 1) if w.sum() > 0 else x_j",
     "y = x_j + e; e.zero_(); y.relu()",
     "y = x_j + e; e[0] = 5; y.relu()",
@@ -165,16 +164,17 @@ doubled.register_autograd(lambda ctx, grad: grad * 2)
 
 OTHERS = {
     "x_j.tanh()": "for tanh",
+    "x_j * x_j.tanh().sum(1, keepdim=True)": "for tanh",
     "x_j * x_j": "node features by each other",
     "x_j + e": "without a ReLU",
     "F.dropout(e.t().contiguous().t() + x_j, 0.5)": "needs each edge's features",
     "(x_j + e).clamp(min=0)": "for clamp",
     "(w.view(-1, 1) * x_j).relu()": "ReLU of a product",
-    "self.lin(self.lin(x_j - x_i).relu())": "both nodes",
-    "d = x_i - x_j; d / (d.norm(dim=-1, keepdim=True) + 1e-8)": "both nodes",
-    "self.lin((x_j + 4e6) - (x_i + 4e6))": "both nodes",
-    "x_j.data = F.normalize(x_j.data); x_j * w.view(-1, 1)": "for data",
-    "x_j.grad_fn.register_prehook(lambda grads: (3 * grads[0],)); x_j * 2": "for grad_fn",
+    "self.lin(x_j - x_i).relu()": "its message",
+    "d = x_i - x_j; d / (d.norm(dim=-1, keepdim=True) + 1e-8)": "for norm",
+    "(x_j + 4e6) - (x_i + 4e6)": "both nodes",
+    "x_j.data = F.normalize(x_j.data); x_j * w.view(-1, 1)": "its message",
+    "x_j.grad_fn.register_prehook(lambda grads: (3 * grads[0],)); x_j * 2": "its message",
     "x_j - x_j.mean(0)": "rows of different edges",
     "x_j.flip(0)": "for flip",
     "x_i": "neighbours' features",
@@ -182,15 +182,15 @@ OTHERS = {
     "x_j[:, :3] *= 2; x_j": "needs each edge's features",
     "x_j[0] = 1; x_j * w.view(-1, 1)": "needs each edge's features",
     "y = x_j * 2; x_j.t().zero_(); y + x_j": "needs each edge's features",
-    "x_j.data.mul_(2); x_j": "needs each edge's features",
+    "x_j.data.mul_(2); x_j": "its message",
     "x_j.detach() * w.view(-1, 1)": "needs each edge's features",
     "scaled_without_gradient(x_j) * w.view(-1, 1)": "needs each edge's features",
     "Reverse.apply(x_j, False)": "its message",
     "Reverse.apply(x_j, True) * w.view(-1, 1)": "needs each edge's features",
     "doubled(x_j)": "doubled",
-    "x_j.register_hook(lambda grad: 3 * grad); x_j * w.view(-1, 1)": "for grad_fn",
+    "x_j.register_hook(lambda grad: 3 * grad); x_j * w.view(-1, 1)": "its message",
     "x_j * float(x_j.detach().cpu().numpy().max())": "needs each edge's features",
-    "x_j * x_j.tolist()[0][0] * len(repr(x_j) * 0 + 'a')": "needs each edge's features",
+    "x_j * x_j.tolist()[0][0] * len(repr(x_j) * 0 + 'a')": "its message",
     "x_j.unsqueeze_(1); x_j.tanh().squeeze(1)": "needs each edge's features",
     "checkpoint(torch.tanh, x_j * 2, use_reentrant=False)": "needs each edge's features",
     "checkpoint(torch.neg, x_j, use_reentrant=True).tanh()": "needs each edge's features",
@@ -198,8 +198,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("source", OTHERS)
-@no_kernel
-def test_any_other_message_gives_pygs_bits(source):
+def test_any_other_message_is_formed_for_each_edge(source):
     (ours, theirs), given = converted(Layer(source).double()), inputs()
     results = []
     for layer in (ours, theirs):
@@ -208,10 +207,9 @@ def test_any_other_message_gives_pygs_bits(source):
         out = layer(*leaves)
         out.sin().sum().backward()
         results.append([out, torch.rand(1), *(t.grad for t in (*leaves, *layer.parameters()))])
-    # On a GPU, PyG adds in another order each time.
-    torch.testing.assert_close(*results, rtol=0, atol=1e-11 if given[0].is_cuda else 0)
+    torch.testing.assert_close(*results, rtol=1e-11, atol=1e-11)
     assert ours.calls == 1
-    assert report(ours)[""].startswith("unchanged: ")
+    assert report(ours)[""].startswith("accelerated in part: ")
     assert OTHERS[source] in report(ours)[""]
 
 
@@ -491,23 +489,6 @@ def test_small_graphs_soon_go_to_pyg(checkpointed):
     assert report(layer) == {"": "accelerated"}
 
 
-def test_a_message_that_never_fits_is_tried_only_now_and_then(monkeypatch):
-    monkeypatch.setattr(_messages, "SMALL", (0, 0))
-    layer, given = accelerate(Layer("self.log.append(type(x_j)); x_j.exp()").double()), inputs()
-    layer.log = []
-    for _ in range(40):
-        layer(*given)
-        assert report(layer) == {"": "unchanged: its message needs each edge's features, for exp"}
-    assert [call for call, kind in enumerate(layer.log) if kind is not torch.Tensor] == [
-        *range(8),
-        32,
-    ]
-    layer.source = "x_j * 2"
-    for _ in range(32):
-        layer(*given)
-    assert report(layer) == {"": "accelerated"}
-
-
 def test_the_report_follows_the_latest_call():
     layer, (x, edges, w, h, e) = (
         accelerate(Layer("x_j if w[0] > 0 else x_j.exp()").double()),
@@ -517,7 +498,7 @@ def test_the_report_follows_the_latest_call():
     layer(x, edges, w.abs(), h, e)
     assert report(layer) == {"": "accelerated"}
     layer(x, edges, -w.abs(), h, e)
-    assert report(layer) == {"": "unchanged: its message needs each edge's features, for exp"}
+    assert report(layer)[""].endswith("in part: its message needs each edge's features, for exp")
     layer.register_message_forward_hook(lambda *_: None)
     layer(x, edges, w.abs(), h, e)
     assert "hooks" in report(layer)[""]

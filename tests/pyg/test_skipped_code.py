@@ -281,7 +281,7 @@ for theirs in (nn.GCNConv(4, 3), nn.SAGEConv(4, 3), nn.AGNNConv()):
 """
 EDITS = {
     "a layer": ("nn/conv/gcn_conv.py", "pow_(-0.5)", "pow_(-0.4)", [True] * 3),
-    "a message": ("nn/conv/gcn_conv.py", "1) * x_j", "1) * x_j.tanh()", [False, True, True]),
+    "a message": ("nn/conv/gcn_conv.py", "1) * x_j", "1) * x_j.tanh()", [True] * 3),
     "a private name": ("nn/conv/*", "_index_select", "_gather_rows", [False] * 3),
     "the template's name": ("nn/conv/*", "_set_jittable_templates", "_compile", [True] * 3),
     "the template": ("nn/conv/propagate.jinja", "return out", "return -out", [True] * 3),

@@ -229,14 +229,11 @@ def test_what_no_kernel_could_run_says_why():
     assert accelerate(accelerate(model)) is model
     for layer in model.values():
         layer(torch.randn(23, 4), awkward_edges())
-    assert report(model) == {
-        "softmax": "unchanged: its aggregation is 'softmax', not a sum, mean, max or min",
-        "softmax.aggr_module": "accelerated",
-        "own_aggregate": "unchanged: it has its own aggregate()",
-        "own_propagate": "unchanged: it never reached PyG's aggregate()",
-        "sum": "accelerated",
-        "attention": "accelerated",
-    }
+    said = report(model)
+    assert said["softmax"].endswith("as its aggregation is 'softmax', not a sum, mean, max or min")
+    assert said["own_aggregate"].endswith("formed for each edge, as it has its own aggregate()")
+    assert said["own_propagate"].startswith("unchanged: its message does not go")
+    assert {said[name] for name in ("softmax.aggr_module", "sum", "attention")} == {"accelerated"}
 
 
 def test_an_optimiser_made_before_goes_on_training():

@@ -92,25 +92,25 @@ class Activations {
   }
 
  public:
-  static void forward(Function kind, T slope, int64_t count, const T* from, T* to) {
+  static void forward(Activation kind, T slope, int64_t count, const T* from, T* to) {
     const auto run = [&](auto function) {
       map(count, from, from, to, [=](Vec x, Vec) { return function(x); });
     };
     Vec rest;
     switch (kind) {
-      case Function::kRelu:
+      case Activation::kRelu:
         return run([](Vec x) { return S::relu(x); });
-      case Function::kLeakyRelu:
+      case Activation::kLeakyRelu:
         return run([=](Vec x) { return x > 0 ? x : x * slope; });
-      case Function::kElu:
+      case Activation::kElu:
         return run([=](Vec x) { return x > 0 ? x : expm1(minus_abs(x)) * slope; });
-      case Function::kSilu:
+      case Activation::kSilu:
         return run([&](Vec x) { return x * sigmoid(x, rest); });
-      case Function::kGelu:
+      case Activation::kGelu:
         return run([](Vec x) { return x * below(x, exp(x * x * T{-0.5})); });
-      case Function::kTanh:
+      case Activation::kTanh:
         return run([](Vec x) { return tanh(x); });
-      case Function::kSigmoid:
+      case Activation::kSigmoid:
         return run([&](Vec x) { return sigmoid(x, rest); });
       default:  // softplus
         return run(
@@ -119,29 +119,30 @@ class Activations {
   }
 
   // `kept` is the function's input or, for the first three, its result.
-  static void backward(Function kind, T slope, int64_t count, const T* kept, const T* grad, T* to) {
+  static void backward(Activation kind, T slope, int64_t count, const T* kept, const T* grad,
+                       T* to) {
     const auto run = [&](auto function) { map(count, kept, grad, to, function); };
     Vec rest;
     switch (kind) {
-      case Function::kRelu:
+      case Activation::kRelu:
         return run([](Vec x, Vec g) { return x <= 0 ? Vec{} : g; });
-      case Function::kLeakyRelu:
+      case Activation::kLeakyRelu:
         return run([=](Vec x, Vec g) { return x > 0 ? g : g * slope; });
-      case Function::kElu:
+      case Activation::kElu:
         return run([=](Vec x, Vec g) { return x > 0 ? g : g * exp(minus_abs(x)) * slope; });
-      case Function::kSilu:
+      case Activation::kSilu:
         return run([&](Vec x, Vec g) {
           const Vec share = sigmoid(x, rest);
           return g * share * S::fma(x, rest, S::splat(1));
         });
-      case Function::kGelu:
+      case Activation::kGelu:
         return run([](Vec x, Vec g) {
           const Vec bell = exp(x * x * T{-0.5});
           return g * S::fma(x * kDensity, bell, below(x, bell));
         });
-      case Function::kTanh:
+      case Activation::kTanh:
         return run([](Vec y, Vec g) { return g * S::fma(-y, y, S::splat(1)); });
-      case Function::kSigmoid:
+      case Activation::kSigmoid:
         return run([](Vec y, Vec g) { return g * (1 - y) * y; });
       default:  // softplus
         return run([&](Vec x, Vec g) { return x > kLinearFrom ? g : g * sigmoid(x, rest); });

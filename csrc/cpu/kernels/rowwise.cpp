@@ -9,6 +9,7 @@ namespace {
 template <class T, int W>
 class RowwiseKernel {
   // Copies, which the compiler need not read again after each store.
+  const RowwiseArgs& args;
   const int64_t width;
   const T *const mean, *const scale, *const weight, *const bias, *const shares;
   T* const sums;
@@ -81,52 +82,138 @@ class RowwiseKernel {
     for_lanes<T, W>(width, [=, *this](auto v, int64_t c) {
       auto sum = v.load(sums + c), squares = v.load(sums + width + c);
       for (int64_t r = 0; r < rows; ++r) {
-        const auto deviation = v.load(x + r * width + c) - v.load(mean + c);
+        const auto deviation = v.load(x + r * args.x.stride + c) - v.load(mean + c);
         sum += deviation, squares = v.fma(deviation, deviation, squares);
       }
       v.store(sums + c, sum), v.store(sums + width + c, squares);
     });
   }
 
+  GCN_INLINE const T* x_at(int64_t row) const {
+    return static_cast<const T*>(args.x.data) + row * args.x.stride;
+  }
+
+  GCN_INLINE uint8_t* passes_at(int64_t row) const { return args.passes + row * ((width + 7) / 8); }
+
+  void normalise(int64_t row, int64_t count, T* out) const {
+    T factor;
+    for (int64_t r = 0; r < count; ++r, out += width) {
+      const T* x = x_at(row + r);
+      args.norm == Norm::kRows ? stretch(by_row(x, factor), out) : stretch(by_columns(x), out);
+    }
+  }
+
+  // Calls body(x, place in the block, count) for each part of the block that is contiguous in x.
+  template <class Body>
+  GCN_INLINE void for_spans(int64_t row, int64_t count, const Body& body) const {
+    const int64_t rows = args.x.stride == width ? count : 1;
+    for (int64_t r = 0; r < count; r += rows) body(x_at(row + r), r * width, rows * width);
+  }
+
+  void drop_block(int64_t row, int64_t count, const T* from, T* to) const {
+    drop_elements<T, W * sizeof(T)>(args.rate, args.key, row * width, count * width, from, to);
+  }
+
+  void note_passes(const T* result, uint8_t* bits) const {
+    int64_t c = 0;
+#ifdef __AVX2__
+    if constexpr (sizeof(T) == 4) {
+      for (; c + 8 <= width; c += 8)
+        bits[c / 8] = ~_mm256_movemask_ps(bits_as<__m256>(Simd<T, 8>::load(result + c) <= 0));
+    }
+#endif
+    for (; c < width; ++c) bits[c / 8] = (c % 8 ? bits[c / 8] : 0) | !(result[c] <= 0) << c % 8;
+  }
+
+  void let_pass(const uint8_t* bits, const T* grad, T* out) const {
+    const T factor = dropout_scale<T>(args.rate);
+    for_lanes<T, lesser(W, 8)>(width, [=](auto v, int64_t c) {
+      const auto scaled = v.load(grad + c) * factor;
+      if constexpr (v.kSize == 1) {
+        out[c] = bits[c / 8] >> c % 8 & 1 ? scaled : 0;
+      } else {
+        decltype(scaled < 0) places = {};
+        GCN_UNROLL
+        for (int i = 0; i < v.kSize; ++i) places[i] = 1 << i;
+        v.store(out + c, (places & bits[c / 8] >> c % 8) != 0 ? scaled : v.splat(0));
+      }
+    });
+  }
+
+  void forward(int64_t row, int64_t count, T* out) const {
+    const auto activate = [&](const T* x, int64_t place, int64_t size) {
+      Activations<T, W>::forward(args.activation, args.slope, size, x, out + place);
+    };
+    if (args.norm == Norm::kNone) {
+      for_spans(row, count, activate);
+    } else {
+      normalise(row, count, out);
+      if (args.activation != Activation::kNone) activate(out, 0, count * width);
+    }
+    if (args.rate > 0) drop_block(row, count, out, out);
+    for (int64_t r = 0; args.passes && r < count; ++r)
+      note_passes(out + r * width, passes_at(row + r));
+  }
+
+  // The gradient of the norm's result. It is left in `out`, unless it is `grad` itself.
+  const T* behind_norm(int64_t row, int64_t count, const T* grad, T* space, T* out) const {
+    using Of = Activations<T, W>;
+    if (args.rate > 0) drop_block(row, count, grad, out), grad = out;
+    if (args.activation == Activation::kNone) return grad;
+    const auto pull = [&](const T* kept, int64_t place, int64_t size) {
+      Of::backward(args.activation, args.slope, size, kept, grad + place, out + place);
+    };
+    if (args.norm == Norm::kNone) return for_spans(row, count, pull), out;
+    normalise(row, count, space);
+    if (args.activation == Activation::kTanh || args.activation == Activation::kSigmoid)
+      Of::forward(args.activation, 0, count * width, space, space);
+    return pull(space, 0, count * width), out;
+  }
+
+  void backward(const RowwiseJob& job, int64_t row, int64_t count, T* out) const {
+    const T* grad = static_cast<const T*>(args.grad) + row * width;
+    if (args.passes) {
+      for (int64_t r = 0; r < count; ++r)
+        let_pass(passes_at(row + r), grad + r * width, out + r * width);
+      return;
+    }
+    if (job.kind == RowwiseJob::kWrite) {
+      grad = behind_norm(row, count, grad, static_cast<T*>(job.space), out);
+    } else if (args.rate > 0 || args.activation != Activation::kNone) {
+      grad = out;
+    }
+    for (int64_t r = 0; args.norm != Norm::kNone && r < count; ++r, grad += width, out += width) {
+      const T* x = x_at(row + r);
+      if (args.norm == Norm::kRows) {
+        row_norm_backward(x, grad, out);
+        continue;
+      }
+      if (job.kind == RowwiseJob::kWrite) add_gradients(by_columns(x), grad);
+      if (args.norm == Norm::kColumns || shares) column_norm_backward(x, grad, out);
+    }
+  }
+
  public:
   RowwiseKernel(const RowwiseArgs& args, const RowwiseJob& job)
-      : width(args.width),
+      : args(args),
+        width(args.width),
         mean(static_cast<const T*>(args.mean)),
         scale(static_cast<const T*>(args.scale)),
         weight(static_cast<const T*>(args.weight)),
         bias(static_cast<const T*>(args.bias)),
         shares(static_cast<const T*>(job.shares)),
         sums(static_cast<T*>(job.sums)),
-        eps(args.number) {}
+        eps(args.eps) {}
 
-  void run(const RowwiseArgs& args, const RowwiseJob& job) const {
-    const T *const x = static_cast<const T*>(args.x), *const grad =
-                                                          static_cast<const T*>(args.grad);
-    T* const out = static_cast<T*>(args.out);
-    const int64_t first = job.first * width, last = job.last * width;
-    if (job.kind == RowwiseJob::kMeasure) {
-      const int64_t most = width < 4096 ? 4096 / width : 1;  // so many rows stay in L1
-      for (int64_t row = job.first; row < job.last; row += most)
-        add_deviations(x + row * width, lesser(most, job.last - row));
-    } else if (args.function == Function::kDropout) {
-      drop_elements<T, W * sizeof(T)>(args.number, args.key, first, last - first, grad + first,
-                                      out + first);
-    } else if (!args.is_norm()) {
-      const auto slope = static_cast<T>(args.number);
-      using Of = Activations<T, W>;
-      if (!grad) return Of::forward(args.function, slope, last - first, x + first, out + first);
-      Of::backward(args.function, slope, last - first, x + first, grad + first, out + first);
-    } else if (args.function == Function::kRowNorm) {
-      T factor;
-      for (int64_t i = first; i < last; i += width) {
-        grad ? row_norm_backward(x + i, grad + i, out + i)
-             : stretch(by_row(x + i, factor), out + i);
-      }
-    } else if (job.kind == RowwiseJob::kAdd) {
-      for (int64_t i = first; i < last; i += width) add_gradients(by_columns(x + i), grad + i);
-    } else {
-      for (int64_t i = first; i < last; i += width) {
-        grad ? column_norm_backward(x + i, grad + i, out + i) : stretch(by_columns(x + i), out + i);
+  void run(const RowwiseJob& job) const {
+    const int64_t most = rows_in_block(width);
+    for (int64_t row = job.first; row < job.last; row += most) {
+      const int64_t count = lesser(most, job.last - row);
+      if (job.kind == RowwiseJob::kMeasure) {
+        add_deviations(x_at(row), count);
+      } else {
+        T* const out = static_cast<T*>(args.out) + row * width;
+        args.grad ? backward(job, row, count, out) : forward(row, count, out);
       }
     }
   }
@@ -134,9 +221,8 @@ class RowwiseKernel {
 
 template <int kBytes>
 void run_rowwise(const RowwiseArgs& args, const RowwiseJob& job) {
-  if (args.dtype == Dtype::kFloat64)
-    return RowwiseKernel<double, kBytes / 8>(args, job).run(args, job);
-  RowwiseKernel<float, kBytes / 4>(args, job).run(args, job);
+  if (args.dtype == Dtype::kFloat64) return RowwiseKernel<double, kBytes / 8>(args, job).run(job);
+  RowwiseKernel<float, kBytes / 4>(args, job).run(job);
 }
 
 }  // namespace

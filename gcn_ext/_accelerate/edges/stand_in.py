@@ -1,11 +1,13 @@
-"""Tensors that stand in for gathered rows, and put off what is done to them.
+"""Tensors without memory, which put off what is done to them.
 
-A stand-in takes part in autograd like any tensor, since it acts below autograd. It notes the few
-operations that terms.py can read, as steps. Any other one gets the real values, by replaying those.
+A stand-in takes part in autograd like any tensor, since it acts below autograd. It notes a few
+kinds of operation as steps. The tape turns it into an ordinary tensor before any other one. Where
+that cannot be, as for a call that the mode does not see, the steps are replayed as written.
 """
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,12 +16,9 @@ from torch.autograd import Function
 from torch.utils.weak import TensorWeakRef
 
 from ... import _torch
-from .steps import Contents, Gather, Step, concatenate
+from ..._graph.modes import without_own_mode
+from .steps import ELEMENTWISE, PRODUCTS, SUMS, Contents, Context, Step, aten, concatenate
 
-aten = torch.ops.aten
-ELEMENTWISE = {aten.mul.Tensor, aten.div.Tensor, aten.add.Tensor, aten.sub.Tensor}
-PRODUCTS = {aten.mm.default, aten.addmm.default, aten.mv.default}
-SUMS = {aten.sum.dim_IntList, aten.mean.dim}
 _SAME_SHAPE = {aten.relu.default, aten.neg.default, aten.clone.default}
 _RESHAPES = {aten.view, _torch.unsafe_view, aten.unsqueeze, aten.squeeze, aten.alias, aten.detach}
 _MAY_RESHAPE = {aten.slice, aten.expand, aten.permute, aten.transpose}
@@ -39,6 +38,7 @@ class StandIn(Tensor):
     contents: Contents
     # False where autograd does not link this view to the steps, as after detach().
     linked: bool
+    bases: tuple[int, ...]  # its place among the contents' tensors, then those of what it views
 
     @staticmethod
     def __new__(
@@ -48,11 +48,13 @@ class StandIn(Tensor):
         dtype: torch.dtype,
         device: torch.device,
         linked: bool = True,
+        bases: tuple[int, ...] = (),
     ) -> "StandIn":
         self = _torch.without_storage(cls, shape, dtype=dtype, device=device)
         _torch.forbid_data_ptr(self)  # C++ that reads it would crash
         self.contents, self.linked = contents, linked
-        contents.tape.stand_ins.append(TensorWeakRef(self))
+        self.bases = len(contents.interest.tensors), *bases
+        contents.interest.tensors.append(TensorWeakRef(self))
         return self
 
     __torch_function__ = _torch.no_torch_function
@@ -75,28 +77,42 @@ class StandIn(Tensor):
 
     def step(self) -> Step | None:
         step = self.contents.step if self.linked else None
-        if step is None or step.shape == self.shape:
-            return step
-        return Step(aten.view.default, (step, self.shape), self.shape, step.dtype)
+        return step and step.viewed(self.shape)
+
+    def waiting_step(self) -> Step | None:
+        """The same, if it may be computed or built on here."""
+        return self.step() if self.contents.context == Context.now() else None
 
     @property
     def grad_fn(self) -> Any:  # type: ignore[override]
+        if self.has_settled():
+            return self.grad_fn
         self.show_interest("grad_fn")  # a hook may be put on it
         return super().grad_fn
 
     @property
     def data(self) -> Tensor:
+        if self.has_settled():
+            return self.data
         return self.contents.make_real("data").view(self.shape)
 
     @data.setter
     def data(self, values: Tensor) -> None:
+        if self.has_settled():
+            self.data = values
+            return
         if (values.shape, values.dtype) != (self.shape, self.dtype):
             raise RuntimeError(
-                "after accelerate(), message() cannot give x_j.data another shape or type"
+                "after accelerate(), the data of gathered rows cannot get another shape or type"
             )
         self.contents.make_real("data")
         self.contents = copy.copy(self.contents)
         self.contents.real = values.data.contiguous()
+
+    def has_settled(self) -> bool:
+        """Tries to become an ordinary tensor, for a method that runs before the mode sees it."""
+        without_own_mode(partial(self.contents.tape.settle, self))
+        return type(self) is not StandIn
 
     def show_interest(self, cause: object) -> None:
         """From now on, gradients come through this tensor and not past it."""
@@ -109,7 +125,7 @@ class StandIn(Tensor):
 
 def _forward_to_real(name: str) -> None:
     def method(self: StandIn, *args: Any, **kwargs: Any) -> Any:
-        real = self.contents.make_real(name).view(self.shape)
+        real = self if self.has_settled() else self.contents.make_real(name).view(self.shape)
         return getattr(real, name)(*args, **kwargs)
 
     setattr(StandIn, name, method)
@@ -117,7 +133,8 @@ def _forward_to_real(name: str) -> None:
 
 def _show_interest_first(name: str) -> None:
     def method(self: StandIn, *args: Any, **kwargs: Any) -> Any:
-        self.show_interest(name)
+        if not self.has_settled():
+            self.show_interest(name)
         return getattr(Tensor, name)(self, *args, **kwargs)
 
     setattr(StandIn, name, method)
@@ -131,56 +148,30 @@ for _name in ("register_hook", "retain_grad", "requires_grad_", "detach_"):
     _show_interest_first(_name)
 
 
-def gathered(tape: Any, x: Tensor, gather: Gather) -> StandIn:
-    return _gather(x, gather, tape)
+def become_ordinary(
+    contents: Contents, value: Tensor, link: Callable[[Tensor, Tensor], Tensor]
+) -> None:
+    """Gives a stand-in and its views the memory, the history and the class of ordinary tensors.
 
-
-class _Gather(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, gather: Gather, tape: Any) -> StandIn:
-        nodes, dim = gather.ends.nodes.get(), gather.dim
-        shape = torch.Size([*x.shape[:dim], nodes.shape[0], *x.shape[dim + 1 :]])
-        ctx.shape, ctx.dim = x.shape, dim
-        ctx.save_for_backward(nodes)
-        ctx.set_materialize_grads(False)
-        step = Step(gather, (tape.operand(x),), shape, x.dtype)
-        return StandIn(Contents(tape, step), shape, x.dtype, x.device)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        if grad is not None:
-            grad = aten.index_select_backward(grad, ctx.shape, ctx.dim, *ctx.saved_tensors)
-        return grad, None, None
-
-
-def bypassing(
-    result: Tensor, stand_in: StandIn, step: Step, pull_back: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """For a result that our ops have made from the step's operands, and not from the stand-in.
-
-    Its gradient goes back through those ops, unless the program shows an interest in one of the
-    stand-ins that they passed by. It may do so at any time before the backward pass. Then
-    `pull_back` turns the result's gradient into that of the stand-in.
+    link(value, stand_in) is what the first of them becomes. Autograd keeps their old selves.
     """
-    if not (stand_in.requires_grad and torch.is_grad_enabled()):
-        return result
-    return _bypass(result, stand_in, step.interests, pull_back)
-
-
-class _Bypass(Function):
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, stand_in: StandIn, *way_back: Any) -> Tensor:
-        ctx.interests, ctx.pull_back = way_back
-        return result.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        if any(interest.is_shown for interest in ctx.interests):
-            return None, ctx.pull_back(grad), None, None
-        return grad, None, None, None
-
-
-_gather, _bypass = _torch.light_apply(_Gather), _torch.light_apply(_Bypass)
+    olds = [reference() for reference in contents.interest.tensors]
+    news: dict[int, Tensor] = {}
+    for place, old in enumerate(olds):
+        if old is not None and old.linked:
+            base = next((news[earlier] for earlier in old.bases if earlier in news), None)
+            if base is None and not news:
+                news[place] = link(
+                    value if value.shape == old.shape else value.view(old.shape), old
+                )
+            else:  # in inference mode, views do not keep their base alive
+                news[place] = (value if base is None else base).view(old.shape)
+    contents.interest.tensors = []
+    for place, new in news.items():
+        old = olds[place]
+        _torch.swap_insides(old, new)
+        old.__class__, new.__class__ = Tensor, StandIn
+        vars(new).update({name: vars(old).pop(name) for name in StandIn.__annotations__})
 
 
 class _Real(Function):
@@ -204,12 +195,11 @@ def _view(func: Any, args: Any, kwargs: Any) -> StandIn | None:
         if view.numel() != x.numel() or not view.is_contiguous():
             return None
         shape = view.shape
-    linked = (
-        x.linked
-        and kind is not aten.detach
-        and x.contents.tape.with_grad == torch.is_grad_enabled()
-    )
-    return StandIn(x.contents, shape, x.dtype, x.device, linked)
+    linked = x.linked and kind is not aten.detach
+    if linked and x.contents.context != Context.now():
+        linked = False
+        x.contents.value()  # which this view will share, so neither can become ordinary
+    return StandIn(x.contents, shape, x.dtype, x.device, linked, x.bases)
 
 
 def _put_off(func: Any, args: Any) -> StandIn | None:
@@ -219,8 +209,7 @@ def _put_off(func: Any, args: Any) -> StandIn | None:
             return None
         pure, args = concatenate, args[0]
     first = next((arg for arg in args if type(arg) is StandIn), None)
-    # Without gradients, this may be the inside of a Function with a backward of its own.
-    if first is None or first.contents.tape.with_grad != torch.is_grad_enabled():
+    if first is None:
         return None
     tape, result = first.contents.tape, _result(pure, args)
     if result is None or not result[1].is_floating_point:
@@ -229,8 +218,9 @@ def _put_off(func: Any, args: Any) -> StandIn | None:
     operands = []
     for arg in args:
         if type(arg) is StandIn:
-            arg = arg.step() if arg.contents.tape is tape else None
-            if arg is None:
+            # In another context, this may be the inside of a Function with a backward of its own.
+            arg = arg.waiting_step() if arg.contents.tape is tape else None
+            if arg is None or not (arg.gather or pure is aten.relu.default or pure in SUMS):
                 return None
         elif isinstance(arg, Tensor):
             if not _can_wait(arg, first.device, pure in PRODUCTS):
@@ -247,10 +237,13 @@ def _put_off(func: Any, args: Any) -> StandIn | None:
         or result != (first.shape, first.dtype)
     ):
         return None
+    for arg in args[in_place:]:
+        if type(arg) is StandIn:
+            arg.contents.is_read = True
     if in_place:
         first.contents.become(step)
         return first
-    return StandIn(Contents(tape, step), *result, first.device)
+    return StandIn(Contents(tape, step, first.contents.context), *result, first.device)
 
 
 def _can_wait(operand: Tensor, device: torch.device, any_order: bool) -> bool:
@@ -292,7 +285,7 @@ def _result(func: Any, args: Any) -> tuple[torch.Size, torch.dtype] | None:
         return None
     if func is concatenate:
         start = args[0].shape[:-1]
-        fits = all(type(a) is StandIn and a.dim() > 1 and a.shape[:-1] == start for a in args)
+        fits = all(a.dim() > 1 and a.shape[:-1] == start for a in args)
         return (
             (torch.Size([*start, sum(a.shape[-1] for a in args)]), args[0].dtype) if fits else None
         )
@@ -341,7 +334,7 @@ def _reshape_in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> StandIn:
     x = args[0]
     if func.overloadpacket not in (aten.squeeze_, aten.unsqueeze_):
         name = func.overloadpacket.__name__
-        raise RuntimeError(f"after accelerate(), message() cannot call {name}; use {name[:-1]}")
+        raise RuntimeError(f"after accelerate(), {name} cannot be called here; use {name[:-1]}")
     with _torch.no_torch_dispatch():
         func(*args, **kwargs)
     return x

@@ -1,176 +1,258 @@
-"""What the stand-ins of one call share. It sees every torch call while they live."""
+"""What the stand-ins of one call of a model share. It sees every torch call while they live."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._graph.cache import topology_between
 from ..._graph.modes import is_eager, without_autocast
-from ..._graph.topology import Edges
-from ..._graph.variants import flipped
-from ..._native.tensors import FLOATS
-from ..._torch import held_by_python, in_backward, share_memory
-from ..watch import Watch
-from .calls import kind_of
-from .stand_in import StandIn, bypassing, gathered
-from .steps import Ends, Gather, Operand, Step
-from .terms import NoKernel, Reader
-
-# Below this many numbers in x_j, torch computes a score sooner than its steps can be read.
-WIDE = 1 << 16
+from ..._ops.linear import linear
+from ..._torch import (
+    has_gradient_hooks,
+    has_storage,
+    held_by_python,
+    saved_tensor_hooks,
+    storage_of,
+)
+from ..watch import HANDLERS, Watch
+from . import calls
+from .gradients import bypassing, of_aggregate, put_off, repeated
+from .graphs import Graphs
+from .stand_in import StandIn, become_ordinary
+from .steps import Context, Ends, Interest, Operand, Step
+from .values import Evaluation, chain_of, is_hidden, product_of
 
 
 class Tape:
     def __init__(self) -> None:
-        self.with_grad = torch.is_grad_enabled()
-        self.stand_ins: list[Callable[[], Any]] = []
-        self.operands: weakref.WeakSet[Operand] = weakref.WeakSet()
-        self.indices: dict[tuple[Any, ...], Ends] = {}
-        self.graphs: dict[tuple[Ends, Ends], Edges] = {}
+        self.interests: list[Interest] = []  # one for each stand-in
+        self.graphs = Graphs(self.operand)
         self.cause: object = None  # the latest operation that needed real values
-        self.scores = 0  # how many were computed from the nodes' rows
+        self.miss: str | None = None  # the latest reason for forming each edge's message
+        self.evaluations = self.savings = 0  # of ours, and those that spared the edges some work
+        self._operands: dict[int, weakref.WeakSet[Operand]] = {}  # by their storage
 
     def operand(self, tensor: Tensor) -> Operand:
-        self.operands.add(operand := Operand(tensor))
+        operand = Operand(tensor)
+        self._operands.setdefault(storage_of(tensor), weakref.WeakSet()).add(operand)
         return operand
 
-    def ends(self, index: Tensor, count: int) -> Ends:
-        """The same object for each view of the same ids."""
-        key = index.data_ptr(), index.shape, index.stride(), index.dtype, count
-        if key not in self.indices or self.indices[key].nodes.is_copy:
-            self.indices[key] = Ends(self.operand(index), count)
-        return self.indices[key]
-
-    def graph(self, sources: Ends, targets: Ends) -> Edges:
-        if (sources, targets) not in self.graphs:
-            source, target = sources.nodes.get(), targets.nodes.get()
-            # The cache knows an edge_index by its first row.
-            is_flipped = share_memory(source, target) and source.data_ptr() > target.data_ptr()
-            self.graphs[sources, targets] = (
-                flipped(self.graph(targets, sources))
-                if is_flipped or (targets, sources) in self.graphs
-                else topology_between(source, target, sources.num_nodes, targets.num_nodes)
-            )
-        return self.graphs[sources, targets]
-
-    def graph_into(self, ends: Ends) -> Edges:
-        """One with these targets, for a job in which the sources play no part."""
-        shape = ends.nodes.tensor.shape
-        others = (e for e in self.indices.values() if e != ends and e.nodes.tensor.shape == shape)
-        return self.graph(next(others, ends), ends)
-
-    def gather(
-        self, x: Tensor, index: Tensor, dim: int, select: Callable[[Tensor, Tensor], Tensor]
-    ) -> Tensor:
-        """A stand-in for select(x, index), which picks along `dim`."""
-        index = index.as_tensor() if hasattr(index, "as_tensor") else index  # PyG's Index
-        is_plain = x.dtype in FLOATS and x.layout == torch.strided and x.device == index.device
-        if not (is_plain and _is_index(index) and x.numel() and is_eager(x, index)):
-            self.cause = "features that are empty, sparse, traced or not floating point"
-            return select(x, index)
-        return gathered(self, x, Gather(self.ends(index, x.shape[dim]), dim % x.dim(), select))
-
-    def aggregate(self, message: Any, index: Any, count: Any, dim: int, reduce: str) -> Tensor:
-        """Reduces the message along `dim` into `count` rows, or raises NoKernel."""
-        step = self._step_of(message)
-        index = index.as_tensor() if hasattr(index, "as_tensor") else index
-        if not (_is_index(index) and isinstance(count, int) and is_eager(index)):
-            raise NoKernel("goes to targets that are not counted")
-        if dim % message.dim() != step.gather.dim or index.shape[0] != message.shape[dim]:
-            raise NoKernel("moves the dimension of the edges")
-        with without_autocast():
-            targets = self.ends(index, count)
-            out = Reader(self, step).aggregate(step, targets, reduce)
-        return bypassing(out, message, step, _pull_back(step, targets, reduce))
-
-    def _step_of(self, message: Any) -> Step:
-        step = message.step() if type(message) is StandIn else None
-        is_watched = step and any(interest.is_shown for interest in step.interests)
-        if step and message.contents.tape is self and not is_watched:
-            return step
-        cause = getattr(getattr(self.cause, "overloadpacket", None), "__name__", self.cause)
-        if cause:
-            raise NoKernel(f"needs each edge's features, for {cause}")
-        raise NoKernel("is not made from the neighbours' features")
-
     def call(self, mode: Watch, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Sees what stand-ins cannot: writes to their operands, and scores as a whole."""
-        writes, may_score, is_foreign = kind_of(func)
+        """Lets a call wait if it can, and otherwise gives it ordinary tensors."""
+        kind = calls.kind_of(func)
+        if kind.only_looks:
+            return func(*args, **kwargs)
+        writes = kind.writes or bool(kwargs.get("inplace"))
         if writes or kwargs:
-            self._before_write(
-                args[:1] if writes or kwargs.get("inplace") else (), kwargs.get("out")
+            self._before_write(args[:1] if writes else (), kwargs.get("out"))
+        if kind.asks_for_gradient:
+            self._show_interest(list(_tensors_in((args, kwargs))))
+        read = args[:1] if calls.takes_only_shapes(kind) else (args, kwargs)
+        found = [x for x in _tensors_in(read) if type(x) is StandIn]
+        if not found:
+            return mode.call(func, args, kwargs)
+
+        handler = HANDLERS.get(func)
+        if all(x.waiting_step() for x in found) and mode.may_wait():
+            if calls.keeps_values(kind, args, kwargs):
+                return func(*args, **kwargs)
+            if handler and handler.takes_stand_ins:
+                out = handler.run(mode, *args, **kwargs)
+                if out is not NotImplemented:
+                    return out
+            if (out := self._put_off(mode, kind, func, args, kwargs)) is not None:
+                return out
+        self.cause = kind.name or func
+        if kind.is_foreign or (not writes and (kind.is_pure or (handler and handler.is_pure))):
+            args, kwargs = self.ordinary((args, kwargs), may_change=kind.is_foreign)
+        for x in found:
+            self.settle(x)
+        return mode.call(func, args, kwargs)
+
+    def _put_off(
+        self, mode: Watch, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Tensor | None:
+        first = _step_of(args[0]) if args else None
+        if kind.name in ("matmul", "bmm") and len(args) == 2 and not kwargs and _is_filter(*args):
+            shape = args[0].shape[0], 1, args[1].shape[2]
+            return put_off(self, torch.bmm, args, shape)
+        if not calls.may_wait(kind, args, kwargs) or (kind.writes and first is None):
+            return None
+        if first and (
+            kind.name == "relu" or (kind.name in ("sum", "mean") and first.func is linear)
+        ):
+            return self.unless_final(mode, func(*args, **kwargs))
+        is_product = kind.name in ("linear", "matmul", "mm", "mv")
+
+        def can_wait(x: object) -> bool:
+            step = _step_of(x)
+            return bool(step and step.gather and not (is_product and is_hidden(step)))
+
+        if not any(map(can_wait, _tensors_in(args))) or (kind.writes and not can_wait(args[0])):
+            return None
+        args = _mapped(args, lambda x: x if can_wait(x) else self._ordinary(x, False))
+        if kind.name.startswith(("cat", "concat")):
+            args = [self._as_gather(part) for part in args[0]], *args[1:]
+        return func(*args, **kwargs)
+
+    def unless_final(self, mode: Watch, x: Tensor) -> Tensor:
+        """A stand-in without gathers lives only as long as a next step may join its pass."""
+        step = _step_of(x)
+        if step and not step.gather and (found := chain_of(step)):
+            chain = found[0]
+            if chain.rate or (chain.activation and not mode.moves_dropout()):
+                self.settle(x)
+        return x
+
+    def _as_gather(self, x: Tensor) -> Tensor:
+        """x.unsqueeze(1).expand(...) gathers each node's own row, once for each neighbour."""
+        if type(x) is not Tensor or x.dim() != 3 or x.stride(1) or x.stride(2) != 1:
+            return x
+        rows, columns, _ = x.shape
+        if rows * columns not in self.graphs.lengths or not (x.is_floating_point() and is_eager(x)):
+            return x
+        if x.requires_grad and (x.is_leaf or has_gradient_hooks(x)):
+            return x
+        return repeated(self, x, self.graphs.table(rows, columns, x.device))
+
+    def settle(self, x: Any) -> None:
+        """Turns a stand-in into an ordinary tensor, unless a gradient may be on its way to it."""
+        if type(x) is not StandIn or not x.linked or x.contents.real is not None:
+            return
+        contents, step = x.contents, x.contents.step
+        if x.requires_grad and (contents.is_read or contents.interest.is_shown):
+            return
+        if not is_eager() or (x.requires_grad and contents.context != Context.now()):
+            return
+        assert step is not None
+        with_grad, passed = (
+            x.requires_grad,
+            [i for i in step.interests if i is not contents.interest],
+        )
+        with torch.inference_mode(contents.context.is_inference), torch.set_grad_enabled(with_grad):
+            with self._evaluation() as evaluation:
+                value = evaluation.value(step)
+            become_ordinary(contents, value, partial(bypassing, interests=passed))
+
+    def ordinary(self, values: Any, may_change: bool = False) -> Any:
+        """The same values without stand-ins. Unless they `may_change`, they can be copies."""
+        return _mapped(values, lambda x: self._ordinary(x, may_change))
+
+    def _ordinary(self, x: Any, may_change: bool) -> Any:
+        self.settle(x)
+        if type(x) is not StandIn:
+            return x
+        step, contents = x.waiting_step(), x.contents
+        if may_change or step is None or contents.interest.is_shown:
+            return x.real_tensor(self.cause)
+        if contents.computed is None:
+            with self._evaluation() as evaluation:
+                contents.computed = evaluation.value(step)
+        contents.is_read = True
+        return bypassing(contents.computed.view(x.shape), x, step.interests)
+
+    def reduced(self, x: Tensor, targets: Ends, dim: int, reduce: str) -> Tensor:
+        """The sum, mean, max or min of `x` along `dim`, for each of the targets."""
+        step = _step_of(x)
+        if step is None or any(interest.is_shown for interest in step.interests):
+            step, x = None, self._ordinary(x, False)
+        with self._evaluation() as evaluation:
+            out = evaluation.reduced(step or x, targets, dim, reduce)
+        if step is None:
+            return out
+        x.contents.is_read = True  # type: ignore[attr-defined]
+        return bypassing(out, x, step.interests, of_aggregate(step, targets, dim, reduce))
+
+    def why_formed(self) -> str:
+        """Why each edge's message was formed. It follows the words "its message"."""
+        cause = getattr(getattr(self.cause, "overloadpacket", None), "__name__", self.cause)
+        if self.miss or not cause:
+            return (
+                self.miss or "does not go straight from the neighbours' features to the aggregation"
             )
-        if is_foreign:  # another library's kernel may read the memory itself
-            args = [a.real_tensor(func) if type(a) is StandIn else a for a in args]
-        elif func is torch.autograd.grad:
-            for wanted in args[1]:
-                if type(wanted) is StandIn:
-                    wanted.contents.interest.is_shown = True
-        out = mode.call(func, args, kwargs)
-        if may_score and type(out) is StandIn and args and mode.may_replace():
-            return self._score(args[0], out)
-        return out
+        return f"needs each edge's features, for {cause}"
+
+    @contextmanager
+    def _evaluation(self) -> Iterator[Evaluation]:
+        """Our ops keep tensors for backward that torch's would not, which the model may edit."""
+        outer, evaluation = saved_tensor_hooks(), Evaluation(self.graphs)
+
+        def pack(tensor: Tensor) -> Any:
+            if outer is None:
+                return self.operand(tensor.detach())
+            return outer[0](tensor.clone() if self._operands.get(storage_of(tensor)) else tensor)
+
+        unpack = outer[1] if outer else Operand.get
+        with without_autocast(), torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            yield evaluation
+        self.evaluations += 1
+        self.savings += evaluation.has_saved
+        self.miss = evaluation.miss or self.miss
 
     def _before_write(self, *targets: Any) -> None:
-        for target in targets:
-            if isinstance(target, (tuple, list)):
-                self._before_write(*target)
-            elif isinstance(target, Tensor) and type(target) is not StandIn:
-                for operand in self.operands:
-                    if share_memory(target, operand.tensor):
-                        operand.copy()
+        for target in _tensors_in(targets):
+            if (
+                type(target) is not StandIn
+                and target.layout == torch.strided
+                and has_storage(target)
+            ):
+                for operand in list(self._operands.pop(storage_of(target), ())):
+                    operand.copy()
 
-    def _score(self, wide: Any, out: StandIn) -> Tensor:
-        """A number for each edge and head is computed from the nodes' rows, at once."""
-        if type(wide) is not StandIn or wide.numel() < WIDE or wide.shape[-1] < 2:
-            return out
-        if out.shape not in (wide.shape[:-1], (*wide.shape[:-1], 1)):
-            return out
-        try:
-            step = self._step_of(out)
-            with without_autocast():
-                score = Reader(self, step).score(step).clone()
-        except NoKernel:
-            return out
-        self.scores += 1
-        return bypassing(score, out, step, lambda grad: grad)
+    def _show_interest(self, tensors: list[Tensor]) -> None:
+        for x in tensors:
+            self.settle(x)
+        wanted = set(map(id, tensors))
+        for interest in self.interests:
+            interest.is_shown |= any(id(reference()) in wanted for reference in interest.tensors)
 
-    def close(self) -> None:
-        """A stand-in that the program keeps must not follow later changes to its operands."""
-        if not in_backward() and (kept := held_by_python(self.stand_ins)):
-            for stand_in in kept:
-                stand_in.contents.interest.is_shown = True  # type: ignore[attr-defined]
-            alive = [t.contents for t in (ref() for ref in self.stand_ins) if t is not None]
-            for contents in alive:
-                contents.value()
-            for contents in alive:
-                contents.make_real(None)
-        self.stand_ins, self.indices, self.graphs = [], {}, {}
+    def close(self, first: int) -> None:
+        """For the stand-ins from that one on. Those that the program keeps get their values."""
+        for interest in reversed(self.interests[first:]):
+            for x in held_by_python(interest.tensors):
+                self.settle(x)
+                interest.is_shown = bool(interest.tensors)
+                if type(x) is StandIn:
+                    x.contents.make_real(None)
+        del self.interests[first:]
 
 
-def _pull_back(step: Step, targets: Ends, reduce: str) -> Callable[[Tensor], Tensor]:
-    """From the gradient of an aggregation to that of its messages, as PyG computes it."""
-    shape, dim = step.shape, step.gather.dim
-    # A sum's gradient does not depend on the messages, so their operands need not be held.
-    values = step.value if reduce in ("max", "min") else None
-
-    def pull_back(grad: Tensor) -> Tensor:
-        messages = (values() if values else grad.new_zeros(shape)).detach().requires_grad_()
-        index = targets.nodes.get().long().view(-1, *[1] * (len(shape) - dim - 1)).expand(shape)
-        kind, is_recorded = f"a{reduce}" if values else reduce, torch.is_grad_enabled()
-        with torch.enable_grad():
-            out = torch.zeros_like(grad).scatter_reduce(
-                dim, index, messages, kind, include_self=False
-            )
-        return torch.autograd.grad(out, messages, grad, create_graph=is_recorded)[0]
-
-    return pull_back
+def tape_of(mode: Watch) -> Tape:
+    mode.tape = mode.tape or Tape()
+    return mode.tape
 
 
-def _is_index(index: object) -> bool:
-    if not isinstance(index, Tensor) or index.dtype not in (torch.int32, torch.int64):
+def _step_of(x: object) -> Step | None:
+    return x.waiting_step() if type(x) is StandIn else None
+
+
+def _is_filter(rows: object, matrices: object) -> bool:
+    """Whether this multiplies each edge's gathered row by a matrix from a linear layer."""
+    a, b = _step_of(rows), _step_of(matrices)
+    if not (a and b and a.gather and len(b.shape) == 3 and a.dtype == b.dtype):
         return False
-    return index.dim() == 1 and index.shape[0] > 0
+    return a.shape == (b.shape[0], 1, b.shape[1]) and product_of(b.unviewed()) is not None
+
+
+def _tensors_in(values: Any) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, (tuple, list)):
+            yield from _tensors_in(value)
+        elif type(value) is dict:
+            yield from _tensors_in(value.values())
+
+
+def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if type(value) is StandIn:
+        return function(value)
+    if type(value) in (tuple, list):
+        return type(value)(_mapped(item, function) for item in value)
+    if type(value) is dict:
+        return {key: _mapped(item, function) for key, item in value.items()}
+    return value

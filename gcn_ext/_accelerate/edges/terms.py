@@ -9,13 +9,11 @@ from torch import Tensor
 from ..._graph.modes import is_learned
 from ..._native.tensors import sum_type
 from ..._ops.adjacency import Adjacency
-from ..._ops.ends import at_edges
+from ..._ops.gather_sum import Gathered, gather_sum
 from ..._ops.heads import head_dots
 from ..._ops.linear import linear
-from ..._ops.normalize import WholeRows
 from ..._ops.propagate import pass_messages
-from .stand_in import PRODUCTS, SUMS, aten
-from .steps import Ends, Gather, Step, concatenate
+from .steps import PRODUCTS, SUMS, Ends, Gather, Step, aten, concatenate
 
 # Beyond two to this power, the derivative of a reciprocal leaves the range of float32.
 _WIDEST_DIVISOR = 60
@@ -42,14 +40,16 @@ class Term(NamedTuple):
 class Reader:
     """For messages of shape [*batch, E, ...]. It runs where autograd sees it."""
 
-    def __init__(self, tape: Any, step: Step) -> None:
-        self.tape, self.dim = tape, step.gather.dim
-        self.count = step.gather.ends.nodes.tensor.shape[0]
+    def __init__(self, evaluation: Any, step: Step) -> None:
+        self.graphs, self.value = evaluation.graphs, evaluation.value
+        self.dim, self.count = step.gather.dim, step.gather.ends.length
         self.batch = step.shape[: self.dim]
         self.start = torch.Size([*self.batch, self.count])
 
     def aggregate(self, step: Step, targets: Ends, reduce: str) -> Tensor:
         """What PyG's aggregation makes of the step's value."""
+        if targets.length != self.count:
+            raise NoKernel("mixes the rows of different edges")
         features, is_sum = self.features(step), reduce in ("sum", "mean")
         inner = _unwrapped(step)
         if is_sum and inner.func in SUMS:  # of weighted heads, perhaps
@@ -68,7 +68,7 @@ class Reader:
         return out.reshape(*self.batch, targets.num_nodes, *features)
 
     def passed(self, term: Term, targets: Ends, reduce: str) -> Tensor:
-        adjacency = Adjacency(self.tape.graph(term.ends, targets), None, False)
+        adjacency = Adjacency(self.graphs.between(term.ends, targets), None, False)
         return pass_messages(adjacency, term.rows, reduce, term.weight, term.edge)
 
     def score(self, step: Step) -> Tensor:
@@ -78,12 +78,12 @@ class Reader:
         inner, heads = _unwrapped(step), math.prod(self.features(step))
         if inner.func is aten.sum.dim_IntList and (pair := self.dot_product(inner)):
             a, b = (term.rows.to(inner.args[0].dtype) for term in pair)
-            edges = self.tape.graph(pair[1].ends, pair[0].ends)
+            edges = self.graphs.between(pair[1].ends, pair[0].ends)
             return head_dots(edges, a, b, heads).to(step.dtype).view(step.shape)
         terms = self.terms(step)
         if not all(term.is_bare for term in terms):
             raise NoKernel("has a weighted score")
-        first, *rest = (at_edges(self.tape.graph_into(t.ends), t.rows, False) for t in terms)
+        first, *rest = (gather_sum(Gathered(self.graphs.groups(t.ends), t.rows)) for t in terms)
         return sum(rest, first).to(step.dtype).view(step.shape)
 
     def dot_product(self, total: Step) -> list[Term] | None:
@@ -106,7 +106,7 @@ class Reader:
         func, args = step.func, step.args
         if isinstance(func, Gather):
             self.features(step)
-            if func.dim != self.dim:
+            if (func.dim, func.ends.length) != (self.dim, self.count):
                 raise NoKernel("mixes the rows of different edges")
             return [Term(_flat(args[0], len(self.start)), func.ends)]
         if func in (aten.view.default, aten.clone.default):
@@ -154,17 +154,13 @@ class Reader:
         return term.rows.reshape(*term.rows.shape[:-1], *features)
 
     def used_rows(self, term: Term, factor: Tensor) -> Tensor:
-        """A NaN in a node without edges must not reach the gradient of `factor`."""
-        if not is_learned(factor):
-            return term.rows
-        edges = WholeRows(self.tape.graph_into(term.ends), False).entries()
-        return term.rows.where(edges.unsqueeze(1) > 0, 0)
+        return self.graphs.used_rows(term.rows, term.ends) if is_learned(factor) else term.rows
 
     def aligned(self, operand: Any, step: Step) -> tuple[Tensor, bool]:
         """As [E or 1, *features or 1], and whether it differs between edges."""
         device = step.gather.ends.nodes.tensor.device
         tensor = (
-            operand.tracked()
+            self.value(operand)
             if type(operand) is Step
             else torch.as_tensor(
                 operand,
@@ -299,6 +295,8 @@ class Reader:
     def joined(self, step: Step) -> list[Term]:
         """Each part is padded with zeros to the whole width."""
         found, before = [], 0
+        if any(type(part) is not Step for part in step.args):
+            raise NoKernel("joins the neighbours' features to others")
         for part in step.args:
             features, terms = self.features(part), self.terms(part)
             if not features:
