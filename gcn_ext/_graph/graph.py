@@ -103,7 +103,7 @@ class Graph:
 
     @property
     def node_ids(self) -> NDArray[Any] | None:
-        """Each node's id in the edge list that `load_graph` read; None for other graphs."""
+        """Each node's id in the file that `load_graph` read; None for other graphs."""
         if self._node_ids is None:
             return None
         view = self._node_ids.view()

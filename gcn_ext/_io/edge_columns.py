@@ -25,7 +25,7 @@ _NON_ID_CELL = re.compile(
     r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d)([ T:].*)?|\{'.*|[^{]*\}|\{\}|"
 )
 # A year, a date without separators, or a Unix time from seconds to nanoseconds.
-_TIME = re.compile(r"(19|20)\d\d([01]\d[0-3]\d(\d{6})?)?|([6-9]|1\d)\d{8}(\d{3}){0,3}(\.\d*)?")
+_TIME = re.compile(r"(19|20)\d\d([01]\d([0-3]\d(\d{6})?)?)?|([6-9]|1\d)\d{8}(\d{3}){0,3}(\.\d*)?")
 _ADJACENCY = "if each row lists a node and its neighbours, give the file the suffix .adjlist"
 
 
@@ -122,7 +122,7 @@ def implied_weight(table: Table, options: Options, ends: list[int], certain: boo
     # A header in a comment names columns loosely, so its "cost" or "sign" may be the weight.
     if not table.header or table.header.line in dict(table.comments):
         if column == 2 and column in possible:
-            if all(map(_TIME.fullmatch, table.values(column) - {""})):
+            if _are_times(table.values(column)):
                 fix = f"pass {skip} or, for weights, name the column with {options.hint('weight')}"
                 raise ValueError(f"column 3 looks like times or dates; {fix}")
             return column
@@ -140,6 +140,12 @@ def implied_weight(table: Table, options: Options, ends: list[int], certain: boo
 def matches(pattern: str, name: str) -> bool:
     """A unit in brackets is no part of the name."""
     return re.fullmatch(pattern, name_key(re.sub(r"[(\[].*", "", name))) is not None
+
+
+def _are_times(cells: set[str]) -> bool:
+    """Most decide, since an unknown time is often 0. NumPy writes times as 1.7e+09."""
+    texts = [str(whole_number(cell) or cell) for cell in cells if cell]
+    return 2 * sum(map(bool, map(_TIME.fullmatch, texts))) > len(texts)
 
 
 def _is_amount(cell: str) -> bool:
@@ -186,7 +192,7 @@ def _by_name(table: Table, candidates: list[int]) -> list[int]:
         # Beside two other columns of ids, start and end may limit a period, and from_city may be
         # an attribute of the edge.
         cells, is_start = table.values(i), matches("start", table.names[i])
-        is_period = i not in candidates or all(map(_TIME.fullmatch, cells))
+        is_period = i not in candidates or _are_times(cells)
         is_period |= is_start and all(map(is_number, cells))
         is_attribute = min(i, j) > 1 and (subject or is_start or all(map(is_number, cells)))
         doubtful = (vague or subject) and (is_period or is_attribute or (subject and pairs[1:]))
@@ -217,11 +223,8 @@ def refuse_adjacency_list(table: Table) -> None:
             raise ValueError(f"line {line} holds no two ids; {_ADJACENCY}")
     cells = [cell for row in rows for cell in row.cells if cell]
     words = not any(is_number(c) or _NON_ID_CELL.fullmatch(c) for c in cells)
-    if (
-        not table.header
-        and re.fullmatch(r"\S+", rows[0].cells[0])
-        and (words or all(map(str.isdigit, cells)))
-    ):
+    is_bare = not table.header and re.fullmatch(r"\S+", rows[0].cells[0])
+    if is_bare and (words or all(map(str.isdigit, cells))):
         usual = next(row for row in rows if len(row.cells) == table.width)
         for line, odd in [row for row in rows if len(row.cells) != table.width][:1]:
             found = f"line {line} has {len(odd)} cells, but line {usual.line} has {table.width}"

@@ -18,7 +18,7 @@ _LEADING_ZERO = re.compile(rb"0(?<![\w.:/+-]0)\d")
 # comment only in a file whose cells are separated by spaces.
 _COMMENT_AFTER_NUMBERS = re.compile(rb"(?m)^([-+\d.,; \t]*\d)[ \t]+[#%].*")
 _COMMENT_AFTER_NAMES = re.compile(rb'[ \t][#%][ \t][^"\n]*(?=\n)')
-_IS_UNDIRECTED = {"directed": False, "undirected": True, "mutual": True, "": False}  # for Gephi
+_IS_UNDIRECTED = {"directed": False, "undirected": True, "mutual": True, "": False}
 
 
 def read_edges(table: Table, options: Options, known: Array | None = None) -> Edges:
@@ -31,10 +31,8 @@ def read_edges(table: Table, options: Options, known: Array | None = None) -> Ed
         table.head = layout.head(table.text, table.separator)
     header_is_certain = edge_columns.start(table, options)
     konect = re.findall(r"^% *(sym|asym|bip)\b", "".join(c for _, c in table.comments[:1]))
-    weight, ends_are_named = (
-        edge_columns.named_weight(table, options),
-        edge_columns.is_named(table.names),
-    )
+    weight = edge_columns.named_weight(table, options)
+    ends_are_named = edge_columns.is_named(table.names)
     named = bool(konect) or weight is not None or ends_are_named
     if not options.names_an_end:
         edge_columns.refuse_adjacency_list(table)
@@ -64,14 +62,8 @@ def read_edges(table: Table, options: Options, known: Array | None = None) -> Ed
             raise ValueError(f"{doubt}; correct the file, or pass {options.hint('exact ids')}")
     reading = f"source {table.name(ends[0])}, target {table.name(ends[1])}, "
     reading += "no weight" if weight is None else f"weight {table.name(weight)}"
-    both_ways: Array | bool = False
-    for column in [i for i, n in enumerate(table.names) if edge_columns.matches("(edge)?type", n)]:
-        codes, types = table.distinct(column)
-        if {"directed", "undirected"} & {*map(folded, types)}:
-            found = np.array([_IS_UNDIRECTED.get(folded(cell), -1) for cell in types])[codes]
-            table.flag(column, found < 0, "is neither Directed nor Undirected")
-            both_ways, used = found > 0, [*used, column]
-            reading += f"; {found.sum()} undirected rows"
+    both_ways, types = _undirected_rows(table)
+    used, reading = used + types, reading + f"; {np.sum(both_ways)} undirected rows" * len(types)
     if unused := [table.name(i) or "row numbers" for i in range(table.width) if i not in used]:
         reading += f"; left out: {listed(unused)}"
     edges = Edges(index, values, (len(ids), len(ids)), False, ids, reading)
@@ -109,6 +101,17 @@ def _read_ends(table: Table, ends: list[int], only: list[int] | None) -> tuple[A
         values = values.astype(np.int64) if fits else values.astype(str).astype(object)
     codes, ids = table.pandas.factorize(values, sort=True)
     return codes[np.stack([sources, targets + len(first)])], ids
+
+
+def _undirected_rows(table: Table) -> tuple[Array | bool, list[int]]:
+    """Gephi gives each row a type. Also returns that column, if there is one."""
+    for column in [i for i, n in enumerate(table.names) if edge_columns.matches("(edge)?type", n)]:
+        codes, types = table.distinct(column)
+        if {"directed", "undirected"} & {*map(folded, types)}:
+            found = np.array([_IS_UNDIRECTED.get(folded(cell), -1) for cell in types])[codes]
+            table.flag(column, found < 0, "is neither Directed nor Undirected")
+            return found > 0, [column]
+    return False, []
 
 
 def _with_sides(

@@ -122,7 +122,8 @@ def below_titles(head: list[Row], comments: dict[int, str]) -> int:
     if count and all(is_number(row.cells[0]) for row in head[count:]):
         # Only words stand above numeric ids. The last may be a header, or an edge from a name.
         last, width = head[count - 1], len(head[count].cells)
-        titles = count - (len(last.cells) == width)
+        lacks_a_name = 1 < len(last.cells) == width - 1 and not is_apart(count)  # as from R
+        titles = count - (len(last.cells) == width or lacks_a_name)
         if titles < count and is_apart(count) and any(map(is_number, last.cells)):
             fix = "start it with # or remove the empty line below it"
             raise ValueError(f"line {last.line} may be a title or an edge; {fix}")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -68,9 +69,13 @@ def _parquet(data: bytes) -> Any:
         files.check_expansion(size, len(data))
         fields = about.schema.to_arrow_schema()
         flat = [field.name for field in fields if not field.type.num_fields]
-        # As a dictionary, a text that is stored once is also held once.
-        table = parquet.ParquetFile(io.BytesIO(data), read_dictionary=flat)
-        frame = table.read(flat).to_pandas(integer_object_nulls=True)
+        # As a dictionary, a text that is stored once is also held once. Other kinds are measured.
+        kinds = [(c.path_in_schema, f"{c.physical_type} {c.encodings}") for c in chunks]
+        other = {name for name, kind in kinds if re.search(r"DELTA\w*_BYTE|FIXED", kind)} & {*flat}
+        file = parquet.ParquetFile(io.BytesIO(data), read_dictionary=[*{*flat} - other])
+        for batch in file.iter_batches(1024, columns=[*other]) if other else ():
+            files.check_expansion(size := size + batch.nbytes, len(data))
+        frame = file.read(flat).to_pandas(integer_object_nulls=True)
     if nested := [name for name in fields.names if name not in flat]:
         warnings.warn(f"{listed(nested)}: columns of lists or records are left out", stacklevel=2)
     # pandas keeps its index apart. It counts as it would in a CSV file, unless it numbers the rows.

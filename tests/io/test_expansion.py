@@ -59,6 +59,10 @@ def test_parquet(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 2**20)
     pd.DataFrame(np.zeros((10**5, 2), int), columns=["src", "dst"]).to_parquet(tmp_path / "e.pq")
     refused(tmp_path / "e.pq", "expands beyond the limit")
+    # Each text is stored as what it adds to the one before, so the metadata does not tell.
+    frame = pd.DataFrame({"src": ["a" * 2000] * 2000, "dst": "b"})
+    frame.to_parquet(tmp_path / "e.pq", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+    refused(tmp_path / "e.pq", "expands beyond the limit")
 
 
 def test_a_lone_cell_in_a_far_corner_of_a_sheet(tmp_path):

@@ -123,6 +123,13 @@ def test_parquet_keeps_large_ids_and_names_the_row_at_fault(tmp_path):
         load_graph(tmp_path / "e.parquet")
 
 
+def test_parquet_with_text_stored_as_differences(tmp_path):
+    frame = pd.DataFrame({"src": ["ann", "anna"], "dst": ["bob", "ann"]})
+    encodings = {"src": "DELTA_BYTE_ARRAY", "dst": "DELTA_LENGTH_BYTE_ARRAY"}
+    save(frame, tmp_path / "e.parquet", use_dictionary=False, column_encoding=encodings)
+    assert edges(load_graph(tmp_path / "e.parquet")) == [("ann", "bob"), ("anna", "ann")]
+
+
 def test_the_sheets_of_a_workbook(tmp_path):
     pytest.importorskip("openpyxl")
     links, path = pd.DataFrame({"from": ["b"], "to": ["a"]}), tmp_path / "book.xlsx"

@@ -170,6 +170,8 @@ def test_an_asymmetric_matrix_needs_its_direction(load):
         ("digraph G { / a -> b / }", "DOT"),
         (FILMS, "user 1 and film 1 may be two nodes or one; .* bipartite=True"),
         (GEPHI + " / c,a,Undirectd,1", "line 4, column 'Type'"),
+        ("u v / 7 1 2 / 9 2 3", "line 2 has 3 cells"),
+        ("1 2 0 / 2 3 1.7e+09 / 3 1 1.71e+09", "times or dates"),
         ("from_user,to_film / 1,1", "bipartite="),
         ("1,2, / 2,3,0.5 / 3,4,1", "line 1, column 3: an empty cell"),
         ("1 2 / 2 3 5 / 3 4 1", "line 1 .*missing end or weight"),
