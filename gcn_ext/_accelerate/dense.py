@@ -24,7 +24,7 @@ from .watch import Watch, replace
 
 # From these sizes on, a kernel saves more than its call from Python costs. Products count their
 # multiplications, and the others their numbers.
-LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 23), "rowwise": 1 << 20}
+LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 23), "rowwise": 1 << 18}
 _PLAIN = Tensor, nn.Parameter
 
 
@@ -78,7 +78,7 @@ def _staged(mode: Watch, chain: Chain, x: Tensor, *vectors: Tensor | None) -> Te
     """A norm or an activation waits for the calls that can join its pass."""
     if (chain.norm or mode.moves_dropout()) and mode.may_wait():
         return put_off(tape_of(mode), chain, (x, *vectors), x.shape)
-    return chain(x, *vectors)
+    return mode.tape.chained(chain, x, *vectors) if mode.tape else chain(x, *vectors)
 
 
 def can_continue(x: StandIn, chain: Chain) -> bool:

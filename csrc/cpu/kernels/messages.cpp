@@ -38,6 +38,21 @@ class MessageKernel {
     return {spare_, width};
   }
 
+  // With a weight for each column, a vector covers several heads.
+  void add_by_column(const Batch& batch, Operand<S> rows, const Writer<S, W>& to) const {
+    const int64_t width = args_.width;
+    for (int r = 0; r < batch.runs; ++r) {
+      for_lanes<S, W>(width, [&, run = batch.list[r], out = to.place(batch, r)](auto v, int64_t c) {
+        auto sum = v.splat(0);
+        for (int64_t k = run.begin; k < run.end; ++k) {
+          rows.fetch(k, c);
+          sum = v.fma(v.load(weights_ + k * width + c), v.load(rows[k] + c), sum);
+        }
+        v.store(out + c, sum);
+      });
+    }
+  }
+
   // Brings the largest message and its ties up to date. `step` is what an equal one adds to those.
   template <class Vec>
   static GCN_INLINE void keep_largest(Vec& best, Vec& ties, Vec message, Vec mark, Vec step) {
@@ -107,8 +122,11 @@ class MessageKernel {
     S *const row_best = space_.take<S>(width), *const row_ties = space_.take<S>(width);
     for_batches<S, W>(args.csr, share, -1, space_.batch, [&](const Batch& batch) {
       const Operand<S> rows = messages(batch.edge, batch.edges, x_.at_end(batch, true));
-      if (args.reduce == Reduce::kSum)
-        return heads_.add_weighted(batch, weights_, rows, true, out), out.finish(batch);
+      if (args.reduce == Reduce::kSum) {
+        heads_.channels == 1 ? add_by_column(batch, rows, out)
+                             : heads_.add_weighted(batch, weights_, rows, true, out);
+        return out.finish(batch);
+      }
       find_extremes(args, batch, rows, bests, ties);
       for (int r = 0; r < batch.runs; ++r) {
         const Run& run = batch.list[r];
@@ -202,8 +220,17 @@ class MessageKernel {
         rows = {spare_, width};
       }
       const Operand<S> grads = grad.at(target, count);
-      heads_.dots(count, rows, grads, static_cast<S*>(args.out) + first * heads,
-                  [=](int64_t k) { grads.fetch(k, 0); });
+      S* const out = static_cast<S*>(args.out) + first * heads;
+      if (heads_.channels > 1) {
+        heads_.dots(count, rows, grads, out, [=](int64_t k) { grads.fetch(k, 0); });
+        continue;
+      }
+      for (int64_t k = 0; k < count; ++k) {
+        for_lanes<S, W>(width, [&, a = rows[k], b = grads[k]](auto v, int64_t c) {
+          rows.fetch(k, c), grads.fetch(k, c);
+          v.store(out + k * width + c, v.load(a + c) * v.load(b + c));
+        });
+      }
     }
   }
 };

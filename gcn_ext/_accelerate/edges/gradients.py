@@ -22,7 +22,7 @@ PullBack = Callable[[Tensor], Tensor]
 
 def gathered(tape: Any, x: Tensor, gather: Gather) -> StandIn:
     shape = torch.Size([*x.shape[: gather.dim], gather.ends.length, *x.shape[gather.dim + 1 :]])
-    step, nodes = Step(gather, (tape.operand(x),), shape, x.dtype), gather.ends.nodes
+    step, nodes = Step(gather, (tape.operands.new(x),), shape, x.dtype), gather.ends.nodes
     whole, dim = x.shape, gather.dim
 
     def backward(grad: Tensor, needs: Sequence[bool]) -> tuple[Tensor]:
@@ -34,7 +34,7 @@ def gathered(tape: Any, x: Tensor, gather: Gather) -> StandIn:
 def repeated(tape: Any, x: Tensor, table: Ends) -> StandIn:
     """In place of `x`, whose rows are the same all along its second dimension."""
     shape = torch.Size([table.length, x.shape[2]])
-    step = Step(Gather(table, 0), (tape.operand(x[:, 0]),), shape, x.dtype).viewed(x.shape)
+    step = Step(Gather(table, 0), (tape.operands.new(x[:, 0]),), shape, x.dtype).viewed(x.shape)
     out = _stand_in((tape, step, lambda grad, needs: (grad,)), x)
     interest = Interest()
     interest.tensors.append(TensorWeakRef(x))
@@ -50,7 +50,7 @@ def put_off(tape: Any, func: Any, args: Sequence[Any], shape: Sequence[int]) -> 
         if type(arg) is StandIn:
             arg.contents.is_read = True
         given.append(
-            arg.step() if type(arg) is StandIn else arg if arg is None else tape.operand(arg)
+            arg.step() if type(arg) is StandIn else arg if arg is None else tape.operands.new(arg)
         )
     step = Step(func, tuple(given), torch.Size(shape), args[0].dtype)
     step.gather = None

@@ -10,7 +10,8 @@ from ..._graph.cache import grouped_by, topology_between
 from ..._graph.topology import Edges, Topology
 from ..._graph.variants import flipped
 from ..._torch import share_memory
-from .steps import Ends, Operand
+from .operands import Operand
+from .steps import Ends
 
 
 class Graphs:

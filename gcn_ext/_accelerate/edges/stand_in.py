@@ -225,7 +225,7 @@ def _put_off(func: Any, args: Any) -> StandIn | None:
         elif isinstance(arg, Tensor):
             if not _can_wait(arg, first.device, pure in PRODUCTS):
                 return None
-            arg = tape.operand(arg)
+            arg = tape.operands.new(arg)
         operands.append(arg)
     step = Step(pure, tuple(operands), *result)
     in_place = func in _IN_PLACE

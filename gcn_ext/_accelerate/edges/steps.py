@@ -8,37 +8,13 @@ import torch
 from torch import Tensor
 
 from ..._graph.modes import without_autocast, without_own_mode
-from ..._torch import held_by_python, saved_tensor_hooks, version_of
+from ..._torch import held_by_python, saved_tensor_hooks
+from .operands import Operand
 
 aten = torch.ops.aten
 ELEMENTWISE = {aten.mul.Tensor, aten.div.Tensor, aten.add.Tensor, aten.sub.Tensor}
 PRODUCTS = {aten.mm.default, aten.addmm.default, aten.mv.default}
 SUMS = {aten.sum.dim_IntList, aten.mean.dim}
-
-
-class Operand:
-    """An ordinary tensor that will be read later, with the values that it had at that moment."""
-
-    __slots__ = ("__weakref__", "is_copy", "tensor", "version")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.is_copy = tensor, False
-        self.version = None if tensor.is_inference() else version_of(tensor)
-
-    def copy(self) -> None:
-        """Call before the tensor is changed in place."""
-        if self.version is None or version_of(self.tensor) == self.version:
-            with torch.inference_mode(self.tensor.is_inference()), torch.enable_grad():
-                self.tensor, self.is_copy, self.version = self.tensor.clone(), True, None
-
-    def get(self) -> Tensor:
-        if self.version is not None and version_of(self.tensor) != self.version:
-            raise RuntimeError(
-                "a tensor was modified by an inplace operation after the model used it, in a way "
-                "that gcn_ext could not see coming; clone that tensor first, or call "
-                "gcn_ext.restore on the model"
-            )
-        return self.tensor
 
 
 class Ends(NamedTuple):

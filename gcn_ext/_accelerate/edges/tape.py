@@ -1,6 +1,5 @@
 """What the stand-ins of one call of a model share. It sees every torch call while they live."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,35 +10,29 @@ from torch import Tensor
 
 from ..._graph.modes import is_eager, without_autocast
 from ..._ops.linear import linear
+from ..._ops.rowwise import Chain
 from ..._torch import (
     has_gradient_hooks,
-    has_storage,
     held_by_python,
-    saved_tensor_hooks,
-    storage_of,
 )
 from ..watch import HANDLERS, Watch
 from . import calls
 from .gradients import bypassing, of_aggregate, put_off, repeated
 from .graphs import Graphs
+from .operands import Operands
 from .stand_in import StandIn, become_ordinary
-from .steps import Context, Ends, Interest, Operand, Step
+from .steps import Context, Ends, Interest, Step
 from .values import Evaluation, chain_of, is_hidden, product_of
 
 
 class Tape:
     def __init__(self) -> None:
         self.interests: list[Interest] = []  # one for each stand-in
-        self.graphs = Graphs(self.operand)
+        self.operands = Operands()
+        self.graphs = Graphs(self.operands.new)
         self.cause: object = None  # the latest operation that needed real values
         self.miss: str | None = None  # the latest reason for forming each edge's message
         self.evaluations = self.savings = 0  # of ours, and those that spared the edges some work
-        self._operands: dict[int, weakref.WeakSet[Operand]] = {}  # by their storage
-
-    def operand(self, tensor: Tensor) -> Operand:
-        operand = Operand(tensor)
-        self._operands.setdefault(storage_of(tensor), weakref.WeakSet()).add(operand)
-        return operand
 
     def call(self, mode: Watch, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Lets a call wait if it can, and otherwise gives it ordinary tensors."""
@@ -48,13 +41,13 @@ class Tape:
             return func(*args, **kwargs)
         writes = kind.writes or bool(kwargs.get("inplace"))
         if writes or kwargs:
-            self._before_write(args[:1] if writes else (), kwargs.get("out"))
+            self.operands.before_write(_tensors_in((args[:1] if writes else (), kwargs.get("out"))))
         if kind.asks_for_gradient:
             self._show_interest(list(_tensors_in((args, kwargs))))
         read = args[:1] if calls.takes_only_shapes(kind) else (args, kwargs)
         found = [x for x in _tensors_in(read) if type(x) is StandIn]
         if not found:
-            return mode.call(func, args, kwargs)
+            return self._run(mode, kind, func, args, kwargs)
 
         handler = HANDLERS.get(func)
         if all(x.waiting_step() for x in found) and mode.may_wait():
@@ -71,7 +64,22 @@ class Tape:
             args, kwargs = self.ordinary((args, kwargs), may_change=kind.is_foreign)
         for x in found:
             self.settle(x)
+        return self._run(mode, kind, func, args, kwargs)
+
+    def _run(
+        self, mode: Watch, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        # A handler may make a stand-in, which must not take these hooks for its context.
+        if kind.is_pure and func not in HANDLERS and self.operands.has_recipe(_tensors_in(args)):
+            with self.operands.saving():
+                return func(*args, **kwargs)
         return mode.call(func, args, kwargs)
+
+    def chained(self, chain: Chain, x: Tensor, *vectors: Tensor | None) -> Tensor:
+        """chain(x). With a row for each edge, it is worth computing again for backward."""
+        if x.shape[:-1].numel() in self.graphs.lengths:
+            return self.operands.recomputable(chain, x, *vectors)
+        return chain(x, *vectors)
 
     def _put_off(
         self, mode: Watch, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
@@ -178,30 +186,12 @@ class Tape:
 
     @contextmanager
     def _evaluation(self) -> Iterator[Evaluation]:
-        """Our ops keep tensors for backward that torch's would not, which the model may edit."""
-        outer, evaluation = saved_tensor_hooks(), Evaluation(self.graphs)
-
-        def pack(tensor: Tensor) -> Any:
-            if outer is None:
-                return self.operand(tensor.detach())
-            return outer[0](tensor.clone() if self._operands.get(storage_of(tensor)) else tensor)
-
-        unpack = outer[1] if outer else Operand.get
-        with without_autocast(), torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+        evaluation = Evaluation(self.graphs, self.chained)
+        with without_autocast(), self.operands.saving():
             yield evaluation
         self.evaluations += 1
         self.savings += evaluation.has_saved
         self.miss = evaluation.miss or self.miss
-
-    def _before_write(self, *targets: Any) -> None:
-        for target in _tensors_in(targets):
-            if (
-                type(target) is not StandIn
-                and target.layout == torch.strided
-                and has_storage(target)
-            ):
-                for operand in list(self._operands.pop(storage_of(target), ())):
-                    operand.copy()
 
     def _show_interest(self, tensors: list[Tensor]) -> None:
         for x in tensors:
@@ -219,6 +209,7 @@ class Tape:
                 if type(x) is StandIn:
                     x.contents.make_real(None)
         del self.interests[first:]
+        self.operands.forget_recipes()
 
 
 def tape_of(mode: Watch) -> Tape:

@@ -1,6 +1,7 @@
 """Computes the value of a stand-in's steps, or its aggregate, with our ops."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -45,8 +46,8 @@ class Block(NamedTuple):
 class Evaluation:
     """It runs where autograd sees it. An argument `x` is a step or an ordinary tensor."""
 
-    def __init__(self, graphs: Graphs) -> None:
-        self.graphs = graphs
+    def __init__(self, graphs: Graphs, chained: Callable[..., Tensor]) -> None:
+        self.graphs, self._chained = graphs, chained
         self.has_saved = False  # whether some work for each edge was done for each node instead
         self.miss: str | None = None  # why an aggregation needed each edge's message
         self._values: dict[Step, Tensor] = {}
@@ -95,7 +96,7 @@ class Evaluation:
                 return out
         if chained := chain_of(step):
             chain, x, vectors = chained
-            return chain(self.value(x), *vectors)
+            return self._chained(chain, self.value(x), *vectors)
         if (func in SUMS or func in PRODUCTS) and (out := self._score(step)) is not None:
             return out
         if product := product_of(step):
