@@ -89,7 +89,12 @@ class _Gather(_Linear):
     name, tensors = "gather", "Tensor x"
 
     def run(self, edges: Edges, tensors: Tensors, options: _End) -> Tensor:
-        return self.fake(topology_of(edges), tensors, options)
+        topology = topology_of(edges)
+        if options.of_source:
+            return self.fake(topology, tensors, options)
+        # A large result costs torch more in page faults than in copying.
+        alone = None, None, False, None, False, False
+        return topology.backend.kernels.gather_sum(topology.edge_list, *tensors, *alone)
 
     def fake(self, edges: Edges, tensors: Tensors, options: _End) -> Tensor:
         (x,) = tensors

@@ -22,6 +22,7 @@ def _network(inputs: int, hidden: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs))
 
 
+_SCALERS = ["identity", "amplification", "attenuation"]
 # Each takes PyG's `nn` and the width of the input.
 LAYERS: dict[str, Callable[[Any, int], nn.Module]] = {
     "SGConv": lambda pyg, width: pyg.SGConv(width, width, K=2),
@@ -42,12 +43,16 @@ LAYERS: dict[str, Callable[[Any, int], nn.Module]] = {
     "CGConv": lambda pyg, width: pyg.CGConv(width, dim=width),
     "PointNetConv": lambda pyg, width: pyg.PointNetConv(_network(width + 3, width, width)),
     "NNConv": lambda pyg, width: pyg.NNConv(width, 8, _network(width, 16, 8 * width)),
+    "GENConv": lambda pyg, width: pyg.GENConv(width, width, learn_t=True, norm="layer"),
+    "PNAConv": lambda pyg, width: pyg.PNAConv(
+        width, width, ["mean", "min", "max", "std"], _SCALERS, torch.ones(16), edge_dim=width
+    ),
     "own-gcn": lambda pyg, width: _own("GCN", width),
     "own-gat": lambda pyg, width: _own("GAT", width),
     "own-edges": lambda pyg, width: _own("WithEdges", width),
     "own-other": lambda pyg, width: _own("Other"),
 }
-_WITH_EDGE_FEATURES = ("GINEConv", "CGConv", "NNConv", "own-edges")
+_WITH_EDGE_FEATURES = ("GINEConv", "CGConv", "NNConv", "GENConv", "PNAConv", "own-edges")
 
 
 def accelerated(name: str, work: Workload, width: int) -> Race:

@@ -16,8 +16,9 @@ from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 from ._points import DynamicEdgeConv, knn_graph, radius_graph
+from ._statistics_layers import WithStatistics
 
-CHANGES.extend([Converted, Grouped, Summarised])
+CHANGES.extend([WithStatistics, Converted, Grouped, Summarised])
 
 __all__ = [
     "DataLoader",

@@ -28,6 +28,8 @@ KNOWN = {
     "RGCNConv": ["8f7d940d3c99", "3be9d9990217"],
     "FastRGCNConv": ["e1a48813d0ab", "e2fad2274460"],
     "HGTConv": ["e1e0f966f9b8", "9071e2248772", "f9de049e051e"],
+    "GENConv": ["d39e2175466d", "64b0ec5102e7"],
+    "PNAConv": ["0b10811edc67", "9d0b46333949"],
     "HeteroLinear": ["7d6a6e5f78a7"],
     "HeteroDictLinear": ["e29f37b6cf4f"],
     "collation": ["6369e701c4db", "c9f71f275fdb"],

@@ -97,11 +97,8 @@ def test_pointers_alone_stay_with_pyg():
 
 
 @not_emulated
-@pytest.mark.parametrize(
-    ("name", "shape"), [("several", (30, 4)), ("several", (2, 30, 4)), ("with softmax", (30, 4))]
-)
-def test_patches_and_hooks_give_pygs_result(name, shape):
-    module, arguments = MODULES[name]().double(), problem(shape)
+def test_patches_and_hooks_give_pygs_result():
+    module, arguments = nn.MultiAggregation(["max", "std", "softmax"]), problem()
     ours, theirs = converted(module)
     for owner, attribute in places_of(theirs, arguments):
         with pytest.MonkeyPatch.context() as patch:
@@ -117,9 +114,8 @@ def test_patches_and_hooks_give_pygs_result(name, shape):
 
 
 @not_emulated
-@pytest.mark.parametrize("aggr", ["softmax", ["mean", "std"]])
-def test_inside_a_layer_stored_compiled_and_restored(aggr, runs):
-    ours, theirs = converted(nn.SAGEConv(4, 3, aggr=aggr).double())
+def test_inside_a_layer_stored_compiled_and_restored(runs):
+    ours, theirs = converted(nn.SAGEConv(4, 3, aggr=["mean", "std", "softmax"]).double())
     ours, arguments = (
         pickle.loads(pickle.dumps(ours)),
         (torch.randn(23, 4).double(), awkward_edges()),

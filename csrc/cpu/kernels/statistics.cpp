@@ -201,7 +201,8 @@ class Kernel {
   }
 
  public:
-  static void run(const SummariseArgs args, int64_t first, int64_t last) {
+  // Flattened, a function keeps its own copy of the arguments in registers across its stores.
+  __attribute__((flatten)) static void run(const SummariseArgs args, int64_t first, int64_t last) {
     for_tiles(args, first, last, [&](const Tile& tile) {
       const int64_t offset = tile.row * args.statistics * args.width + tile.shift;
       for (int place = 0; tile.begin == tile.end && place < args.statistics; ++place)
@@ -214,7 +215,8 @@ class Kernel {
     });
   }
 
-  static void run(const SummariseBackwardArgs args, int64_t first, int64_t last) {
+  __attribute__((flatten)) static void run(const SummariseBackwardArgs args, int64_t first,
+                                           int64_t last) {
     for_tiles(args, first, last, [&](const Tile& tile) {
       Slopes<M> slopes[kTile];
       summarise(args, tile, [&](int64_t v, P part, const Frame<M>& frame, const Summary<M>& s) {
@@ -227,13 +229,14 @@ class Kernel {
       for (int64_t begin = tile.begin; begin < tile.end; begin += kChunk) {
         for (int64_t c = tile.first, v = 0; c < tile.last; c += W, ++v) {
           const P part(c, tile.last);
+          const Slopes<M> own = slopes[v];
           Vec sum = {};
           for (int64_t k = begin; k < lesser(begin + kChunk, tile.end); ++k) {
             const int64_t ahead = ahead_of(args.csr, k);
             if (ahead < tile.end) fetch(args, part, ahead);  // a long row may have left the cache
             part.fetch(args.d_edge, edge_of(args.csr, ahead) * args.width);
             part.store(args.d_edge, edge_of(args.csr, k) * args.width,
-                       slopes[v].at(args, input(args, part, k), sum));
+                       own.at(args, input(args, part, k), sum));
           }
           if (void* const total = args.d_temperature)
             part.store(total, tile.row * args.width, part.load(total, tile.row * args.width) + sum);

@@ -9,14 +9,16 @@ from ..._stock import CALL, Skipped, is_override
 from .._internals import STEP_HOOKS, SkippedInPyg, initialise_linear
 from .attention import GAT, GATV2, TRANSFORMER
 from .gcn import GCN, SAGE
+from .gen import GEN
 from .gin import GIN, GINE
 from .hgt import HGT
+from .pna import PNA
 from .rgcn import FAST_RGCN, RGCN
 from .whole import Whole
 
 WHOLES = {
     whole.owner: whole
-    for whole in (GCN, SAGE, GIN, GINE, GAT, GATV2, TRANSFORMER, RGCN, FAST_RGCN, HGT)
+    for whole in (GCN, SAGE, GIN, GINE, GAT, GATV2, TRANSFORMER, RGCN, FAST_RGCN, HGT, GEN, PNA)
 }
 LINEAR = SkippedInPyg("Linear", **CALL)
 add_linear(pyg.Linear, LinearKind(LINEAR, initialise_linear))

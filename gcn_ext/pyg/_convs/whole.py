@@ -53,16 +53,23 @@ def is_matrix(x: object) -> bool:
     return isinstance(x, Tensor) and is_dense and x.dim() == 2 and x.dtype in FLOATS
 
 
-def why_not_edge_list(layer: MessagePassing, graph: Any, is_bipartite: bool) -> str | None:
-    """For a layer whose edges have types, which only a plain list of edges can match."""
-    if reason := why_pyg_for(layer, graph, is_bipartite):
-        return reason
+def has_row_for_each_edge(edge_attr: Any, graph: Any) -> bool:
+    count = graph.num_edges if isinstance(graph, Graph) else graph.shape[-1]
+    return is_matrix(edge_attr) and edge_attr.shape[0] == count
+
+
+def why_not_plain_edges(graph: Any) -> str | None:
     if isinstance(graph, Graph):
         is_plain = graph._weight is None and not graph._from_matrix
     else:
         is_plain = isinstance(graph, Tensor) and not is_sparse(graph)
-    if not is_plain:
-        return "its graph is not a plain list of edges"
+    return None if is_plain else "its graph is not a plain list of edges"
+
+
+def why_not_edge_list(layer: MessagePassing, graph: Any, is_bipartite: bool) -> str | None:
+    """For a layer whose edges have types, which only a plain list of edges can match."""
+    if reason := why_pyg_for(layer, graph, is_bipartite) or why_not_plain_edges(graph):
+        return reason
     backend = None if in_dynamo() else BACKENDS.get(graph.device.type)
     if backend and backend.is_capturing(graph.device):
         return "a CUDA graph cannot capture the check of its types"
