@@ -175,6 +175,8 @@ def main(words: Sequence[str] | None = None) -> None:
     if options.cpu_time:
         torch.set_num_threads(1)
     torch.manual_seed(0)
+    # After freeing a block this large, glibc's malloc acts as in a process that has run a while.
+    torch.empty(31 << 20, dtype=torch.uint8)
     print(f"{'':<50}{'ratio':>8}{'spread':>8}{'peer, ms':>11}{'ours, ms':>11}")
     for name in options.jobs:
         jobs[name](time.process_time if options.cpu_time else time.perf_counter)

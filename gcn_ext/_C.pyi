@@ -1,6 +1,6 @@
 # Built from csrc/python. Kernels, CpuKernels and CudaKernels describe its submodules.
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
@@ -81,10 +81,10 @@ class CpuKernels(Kernels, Protocol):
         self, source: Tensor, target: Tensor, sources: int, targets: int, /
     ) -> tuple[Tensor, bool, bool, bool, int]: ...
     def same_indices(self, indices: Tensor, owned: Tensor, /) -> bool: ...
-    def same_edges(self, edges: _EdgeList, edge_index: Tensor, /) -> bool: ...
+    def same_edges(self, edges: _EdgeList, edge_index: Tensor, /) -> bool | None: ...
     def compress(
-        self, row: Tensor, col: Tensor, rows: int, is_sorted: bool, /
-    ) -> tuple[Tensor, Tensor, Tensor | None]: ...
+        self, index: Tensor, sources: int, targets: int, transposed: bool, is_sorted: bool, /
+    ) -> _Csr: ...
     def normalize(
         self,
         rows: _Csr,
@@ -106,6 +106,7 @@ class CpuKernels(Kernels, Protocol):
         limited: bool,
         /,
     ) -> tuple[Tensor, Tensor, Tensor] | None: ...
+    def pluck(self, owners: list[Any], key: str, /) -> list[Any]: ...
     def owners(self, starts: Tensor, /) -> tuple[Tensor, Tensor]: ...
     def nearest(
         self, x: Tensor, y: Tensor, clouds: Tensor, most: int, radius: float, skips_self: bool, /

@@ -84,6 +84,7 @@ def _skip_at_an_absent_extra(monkeypatch):
 def _use(name, monkeypatch):
     cache._entries.clear()  # or an equal graph might be found on another back end
     cache._latest.clear()
+    cache._tiny.clear()
     if name == "emulated":
         from emulation import emulated_backend
 

@@ -56,7 +56,7 @@ def test_the_graph_is_freed_with_its_tensor(device):
     gc.disable()
     try:
         # A size of its own, or an equal graph that another test left alive would be shared.
-        before, edges = alive(), random_edges(9, 137, device)
+        before, edges = alive(), random_edges(9, cache.TINY + 37, device)
         conv = GCNConv(4, 4, cached=True).to(device)
         conv(torch.randn(9, 4, device=device), edges).sum().backward()
         assert alive() == before + 1
@@ -64,6 +64,15 @@ def test_the_graph_is_freed_with_its_tensor(device):
         assert alive() == before
     finally:
         gc.enable()
+
+
+def test_a_tiny_graph_is_found_again_once_its_tensor_is_gone(builds):
+    edges, x = random_edges(9, 139), torch.randn(9, 4)
+    for step in range(6):
+        given, weight = edges.roll(step // 3, 1), torch.rand(139)
+        close(gcn_aggregate(given, x, weight), reference.gcn_aggregate(given, x, weight))
+        del given
+    assert builds == [139] * 2
 
 
 WRITES = {
@@ -103,6 +112,7 @@ def test_a_seen_tensor_can_be_swapped(device, form):
 
 def test_what_is_kept_for_idle_graphs_is_limited_by_bytes(device, builds, monkeypatch):
     monkeypatch.setattr(cache, "BUDGET", 200_000)
+    monkeypatch.setattr(cache, "TINY", 0)
     conv, x = GCNConv(4, 4).to(device), torch.randn(50, 4, device=device)
     dataset = [random_edges(50, 1000, device) for _ in range(30)]
     gc.collect()
@@ -222,7 +232,7 @@ def test_memory_is_flat_over_many_batches(kept):
         edges = random_edges(20, 30 + step % 500)
         dataset += [edges] * kept
         conv(x, edges)
-    limit = cache._CAPACITY if kept else 1
+    limit = cache._CAPACITY if kept else cache._tiny.maxlen
     assert alive() - before <= limit
     assert len(cache._latest) - before <= limit
     assert len(cache._entries) <= cache._CAPACITY

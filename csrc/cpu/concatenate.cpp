@@ -31,7 +31,7 @@ class Copier {
     const int64_t bytes = args_.bytes;
     if (d == outer_) {
       // A transposed edge_index comes one id at a time, and a constant size needs no call.
-      run_ * bytes == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, run_ * bytes);
+      run_* bytes == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, run_ * bytes);
       return;
     }
     for (int64_t i = 0; i < size(d); ++i) {
@@ -64,11 +64,16 @@ bool run(const ConcatenateArgs& args, int threads) {
   const int64_t inner = strides[args.dim], row_length = args.shape[args.dim] * inner;
   const auto shift_ids = args.bytes == 8 ? shift<uint64_t> : shift<uint32_t>;
 
-  constexpr int64_t kGrain = 1 << 19, kAhead = 4;
+  constexpr int64_t kGrain = 1 << 19, kAhead = 3, kAheadBytes = 1024;
+  const int64_t slice_bytes = total / args.shape[args.dim] * args.bytes;
   std::atomic<bool> in_range{true};
   const auto join = [&](int64_t, int64_t begin, int64_t end) {
     for (int64_t g = begin; g < end; ++g) {
-      if (g + kAhead < end) __builtin_prefetch(args.pieces[g + kAhead].data);
+      if (g + kAhead < end) {
+        const Piece& next = args.pieces[g + kAhead];
+        const int64_t bytes = std::min(next.length * slice_bytes, kAheadBytes);
+        for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(next.data + at);
+      }
       const Piece& piece = args.pieces[g];
       if (piece.length == 0) continue;
       char* const to = args.out + args.starts[g] * inner * args.bytes;

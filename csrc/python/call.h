@@ -134,7 +134,8 @@ inline Indices indices_of(const Tensor& t) { return {t.data, t.type == Type::kIn
 // The device of `tensor`, which must be of the type that a back end serves.
 inline py::object device_of(py::handle tensor, const char* type) {
   py::object device = torch->device.of(tensor);
-  if (device.attr("type").cast<std::string>() != type) {
+  static const Name kind("type");
+  if (PyUnicode_CompareWithASCIIString(kind.of(device).ptr(), type) != 0) {
     throw py::value_error(formatted("these kernels run on {}, not on {}", type, device));
   }
   return device;

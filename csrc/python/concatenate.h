@@ -36,6 +36,41 @@ inline const int64_t* read_integers(const StridedReader& reader, py::handle give
   return reinterpret_cast<const int64_t*>(t.data);
 }
 
+// [each[key] for each in owners], where an owner that is not a dict stands for its __dict__.
+// A shuffled dataset is in no cache, so each step is taken for a group of owners at once, and their
+// loads overlap.
+inline py::list pluck(const py::list& given, py::handle key) {
+  constexpr Py_ssize_t kGroup = 16;
+  const py::tuple owners(given);
+  const Py_ssize_t count = PyTuple_GET_SIZE(owners.ptr());
+  py::list out(count);
+  for (Py_ssize_t first = 0; first < count; first += kGroup) {
+    const Py_ssize_t size = std::min(kGroup, count - first);
+    PyObject** const group = PySequence_Fast_ITEMS(owners.ptr()) + first;
+    py::object dicts[kGroup];
+    for (Py_ssize_t i = 0; i < size; ++i) {
+      dicts[i] = PyDict_CheckExact(group[i]) ? py::reinterpret_borrow<py::object>(group[i])
+                                             : checked(PyObject_GenericGetDict(group[i], nullptr));
+    }
+    for (Py_ssize_t i = 0; i < size; ++i) {
+      const auto* dict = reinterpret_cast<const PyDictObject*>(dicts[i].ptr());
+      __builtin_prefetch(dict->ma_values);
+      for (int line = 0; line < 3; ++line) {
+        __builtin_prefetch(reinterpret_cast<const char*>(dict->ma_keys) + 64 * line);
+      }
+    }
+    for (Py_ssize_t i = 0; i < size; ++i) {
+      PyObject* const value = PyDict_GetItemWithError(dicts[i].ptr(), key.ptr());
+      if (!value && !PyErr_Occurred()) PyErr_SetObject(PyExc_KeyError, key.ptr());
+      if (!value) throw py::error_already_set();
+      __builtin_prefetch(reinterpret_cast<const char*>(value) - 32);  // where its __dict__ may be
+      Py_INCREF(value);
+      PyList_SET_ITEM(out.ptr(), first + i, value);
+    }
+  }
+  return out;
+}
+
 // The pieces of one attribute, checked against the first.
 class Pieces {
   Strided first_;
@@ -55,8 +90,10 @@ class Pieces {
       like = tensor, first_ = t, dim_ += dim_ < 0 ? dimensions : 0;
       return dim_ >= 0 && dim_ < dimensions;
     }
-    bool same = t.dimensions == first_.dimensions && t.kind == first_.kind && t.bytes == first_.bytes;
-    for (int d = 0; same && d < t.dimensions; ++d) same = d == dim_ || t.shape[d] == first_.shape[d];
+    bool same =
+        t.dimensions == first_.dimensions && t.kind == first_.kind && t.bytes == first_.bytes;
+    for (int d = 0; same && d < t.dimensions; ++d)
+      same = d == dim_ || t.shape[d] == first_.shape[d];
     return same;
   }
 
@@ -70,7 +107,8 @@ class Pieces {
 
 // Each of `values` is a tensor, or the number of a graph that `cuts` marks in `packed`. One or two
 // vectors in `first_nodes` make them node ids, as in ConcatenateArgs, which may be `limited` to
-// their own graph's. Returns (the joined tensor, where each piece starts, what each was shifted by).
+// their own graph's. Returns (the joined tensor, where each piece starts, what each was shifted
+// by).
 inline py::object concatenate(const py::list& given, py::handle packed, py::handle cuts, int dim,
                               const py::tuple& first_nodes, bool limited) {
   const py::tuple values(given);  // which no other thread can change
@@ -84,7 +122,10 @@ inline py::object concatenate(const py::list& given, py::handle packed, py::hand
   if (cut && !(reader.read(packed, whole) && whole.dimensions && pieces.fits(packed, whole))) {
     return py::none();
   }
-  for (const py::handle value : values) {
+  for (int64_t g = 0; g < count; ++g) {
+    constexpr int64_t kAhead = 6;
+    if (g + kAhead < count) reader.prefetch(PyTuple_GET_ITEM(values.ptr(), g + kAhead));
+    const py::handle value = PyTuple_GET_ITEM(values.ptr(), g);
     if (PyLong_CheckExact(value.ptr())) {
       const auto graph = value.cast<int64_t>();
       if (!cut || graph < 0 || graph >= num_cuts - 1) return py::none();
@@ -102,14 +143,16 @@ inline py::object concatenate(const py::list& given, py::handle packed, py::hand
   const Integers starts({count + 1});
   starts.data[0] = 0;
   for (int64_t g = 0; g < count; ++g) starts.data[g + 1] = starts.data[g] + pieces.found[g].length;
-  cpu::ConcatenateArgs args = {pieces.found.data(), count, starts.data,
-                               std::max(first.dimensions, 1), pieces.dim(), first.bytes, {}, nullptr};
+  cpu::ConcatenateArgs args = {
+      pieces.found.data(), count,       starts.data, std::max(first.dimensions, 1),
+      pieces.dim(),        first.bytes, {},          nullptr};
   std::copy_n(first.shape, first.dimensions, args.shape);
   args.shape[args.dim] = starts.data[count];
 
   const auto ends = static_cast<int64_t>(first_nodes.size());
   const bool is_id = first.kind == Strided::kSigned && (first.bytes == 8 || first.bytes == 4);
-  const bool is_pair = first.bytes == 8 && args.dimensions == 2 && args.dim == 1 && args.shape[0] == 2;
+  const bool is_pair =
+      first.bytes == 8 && args.dimensions == 2 && args.dim == 1 && args.shape[0] == 2;
   if (ends > 2 || (ends > 0 && !is_id) || (ends == 2 && !is_pair)) return py::none();
   const Integers shifts({count, ends == 2 ? 2 : -1});
   std::fill_n(shifts.data, count, 0);

@@ -2,6 +2,8 @@
 // take six. A batch of small graphs has thousands of tensors.
 #pragma once
 
+#include <cstring>
+
 #include "../cpu/concatenate.h"
 #include "tensor.h"
 
@@ -45,6 +47,17 @@ class StridedReader {
     }
     if (!exchange_ || exchange_->major != 1 || !exchange_->describe) {
       to_capsule_ = py::module_::import("torch.utils.dlpack").attr("to_dlpack");
+    }
+  }
+
+  // A shuffled dataset's tensors are in no cache. The word after the object's header points to
+  // torch's own description of one; if a release moves it, a useless prefetch does no harm.
+  void prefetch(PyObject* tensor) const {
+    if (!py::type::handle_of(tensor).is(torch->tensor)) return;
+    uintptr_t description;
+    std::memcpy(&description, tensor + 1, sizeof description);
+    for (int line = 0; line < 3; ++line) {
+      __builtin_prefetch(reinterpret_cast<const void*>(description + 64 * line));
     }
   }
 

@@ -17,10 +17,18 @@ struct PreparedCsr {
               py::handle places, py::handle launch_plan)
       : device(device_of(pointers, Backend::kDeviceType)), plan(launch_plan) {
     const Call call(device);
-    const auto entries = py::int_(py::len(indices)).cast<int32_t>();
+    const auto entries = py::int_(Tensor::rows_of(indices)).cast<int32_t>();
     rowptr = call.array("rowptr", pointers, Type::kInt32, {int64_t{rows} + 1});
     col = call.array("col", indices, Type::kInt32, {entries});
     order = call.optional("order", places, Type::kInt32, {entries});
+    csr = {rows, columns, entries, rowptr.as<int32_t>(), col.as<int32_t>(), order.as<int32_t>()};
+  }
+
+  // From arrays that native code has just made, for a back end without a plan.
+  PreparedCsr(py::object on, int32_t columns, Tensor pointers, Tensor indices, Tensor places)
+      : device(on), rowptr(pointers), col(indices), order(places), plan(py::none()) {
+    const auto rows = static_cast<int32_t>(rowptr.rows - 1),
+               entries = static_cast<int32_t>(col.rows);
     csr = {rows, columns, entries, rowptr.as<int32_t>(), col.as<int32_t>(), order.as<int32_t>()};
   }
 };
@@ -36,7 +44,7 @@ struct PreparedEdges {
       : device(device_of(edges, Backend::kDeviceType)),
         sources(num_sources),
         targets(num_targets),
-        count(edges.attr("size")(-1).cast<int32_t>()),
+        count(torch->shape.of(edges)[py::int_(-1)].cast<int32_t>()),
         index(Call(device).array("edges", edges, Type::kInt32, {2, count})),
         plan(launch_plan) {}
 
@@ -58,7 +66,7 @@ struct Surveyed {
   Surveyed(const char* type, py::handle from, py::handle to, int32_t sources, int32_t targets)
       : device(device_of(from, type)) {
     const Call call(device);
-    const auto edges = py::int_(py::len(from)).cast<int32_t>();
+    const auto edges = py::int_(Tensor::rows_of(from)).cast<int32_t>();
     source = call.indices("source", from, edges), target = call.indices("target", to, edges);
     out = Call::empty(source, Type::kInt32, {2, edges});
     args = {indices_of(source), indices_of(target), edges, sources, targets, out.as<int32_t>()};

@@ -39,6 +39,7 @@ void bind_cpu(py::module_ m) {
   m.def("compress", compress);
   m.def("normalize", normalize);
   m.def("concatenate", concatenate);
+  m.def("pluck", pluck);
   m.def("owners", owners);
   m.def("nearest", nearest);
   m.def("sample", sample);

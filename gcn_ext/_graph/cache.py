@@ -2,11 +2,11 @@
 
 An entry goes when its tensor's memory does, or when too much is kept. Each hit is confirmed by
 comparing the indices themselves, because many writes leave no trace in a tensor's version. On a GPU
-that is one wait.
+that is one wait. The latest few tiny graphs outlive their tensors.
 """
 
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +22,9 @@ from .topology import Edges, Topology
 # once the graphs that were used after it take this many bytes, whatever its own size.
 BUDGET = 160 << 20
 _CAPACITY = 1024
+# A temporal model gets an equal edge_index in each snapshot, once the one before it is gone. Up to
+# this many nodes and edges, preparing it again would be most of a call.
+TINY, _TINY_KEPT = 4096, 4
 
 Size = tuple[int, int, int, torch.device]  # sources, targets, edges
 Key = tuple[int, Size]  # with the address of the indices
@@ -36,6 +39,7 @@ class _Entry(NamedTuple):
 _entries: OrderedDict[Key, _Entry] = OrderedDict()  # the latest to be used is the last
 # Tensors with equal contents share a topology.
 _latest: "weakref.WeakValueDictionary[Size, Topology]" = weakref.WeakValueDictionary()
+_tiny: deque[Topology] = deque(maxlen=_TINY_KEPT)
 _added = 0  # bytes, since the entries were last measured
 
 
@@ -64,6 +68,9 @@ def _keep(key: Key, indices: Tensor, topology: Topology, like: Topology | None) 
         _entries.popitem(last=False)
     if topology is not like:
         _latest[key[1]] = topology
+        sources, targets, edges, _ = key[1]
+        if max(sources, targets) + edges <= TINY and not topology.backend.asynchronous:
+            _tiny.append(topology)
         _added += topology.nbytes()
         if _added > BUDGET // 16:
             _added = 0
@@ -94,12 +101,20 @@ def edges_of(edge_index: Tensor, sources: int, targets: int) -> Edges:
         # The usual call, on a graph that the CPU has seen, needs no other check.
         key = edge_index.data_ptr(), (sources, targets, edge_index.numel() // 2, edge_index.device)
         like = _candidate(key)
-        if like and not like.backend.asynchronous and _C.cpu.same_edges(like.edge_list, edge_index):
-            return _keep(key, edge_index, like, like)
+        if like and not like.backend.asynchronous:
+            is_same = _C.cpu.same_edges(like.edge_list, edge_index)
+            if is_same is not None:
+                found = like if is_same else _read(edge_index, sources, targets)
+                return _keep(key, edge_index, found, like)
     index = checked_edge_index(edge_index)
     if is_eager(index):
         return _find_index(index, sources, targets)
     return Edges(index, sources, targets)
+
+
+def _read(index: Tensor, sources: int, targets: int) -> Topology:
+    source, target = index.unbind()
+    return Topology.of(source, target, sources, targets)
 
 
 def topology_of(edges: Edges) -> Topology:

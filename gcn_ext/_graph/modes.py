@@ -33,6 +33,14 @@ def without_autocast() -> AbstractContextManager[object]:
     return stack
 
 
+_NOTHING = nullcontext()
+
+
+def outside_inference() -> AbstractContextManager[object]:
+    """For tensors that are kept: a later call may train, and autograd saves no inference tensor."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else _NOTHING
+
+
 def is_eager(*tensors: Tensor | None) -> bool:
     """Whether the tensors' memory may be read directly, with nothing watching or transforming."""
     return not in_dynamo() and route(tensors) != REGISTERED

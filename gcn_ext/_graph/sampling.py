@@ -9,7 +9,6 @@ from torch import Tensor
 
 from .. import _C
 from .._native import backend_for
-from .._native.backend import sides
 from .checks import MAX_INDEX, checked_edge_index, checked_weight
 from .topology import surveyed
 
@@ -87,7 +86,8 @@ def relation_of(
     source, target = checked_edge_index(edge_index).cpu().unbind()
     survey = surveyed(source, target, sources, targets)
     assert survey is not None
-    rowptr, col, order = _C.cpu.compress(*sides(survey, False)[:3], survey.is_sorted[0])
+    csr = _C.cpu.compress(*survey[:3], False, survey.is_sorted[0])
+    rowptr, col, order = csr.rowptr, csr.col, csr.order
     if order is None:
         return Relation(rowptr, col.clone(), None, source_type, target_type)
     # Side by side, one cache miss fetches both. The survey's copy is no longer needed.

@@ -11,6 +11,7 @@ from .._native import backend_for
 from .._native.backend import Shared, Survey
 from .._torch import stays_put
 from .checks import check_size
+from .modes import outside_inference
 from .weights import FixedWeights, same_view
 
 if TYPE_CHECKING:
@@ -114,9 +115,10 @@ class Topology(Edges):
     def nbytes(self) -> int:
         """About all that it holds, counting both CSRs whether or not they are made yet."""
         edges, nodes = self.index.shape[1], self.num_sources + self.num_targets
-        made = [made for made, _ in list(self._derived.values())]
-        derived = sum(each.nbytes if isinstance(each, Tensor) else each.nbytes() for each in made)
-        return 24 * edges + 4 * nodes + derived + self.weights.nbytes(edges + nodes)
+        total = 24 * edges + 4 * nodes + self.weights.nbytes(edges + nodes)
+        for made, _ in list(self._derived.values()):
+            total += made.nbytes if isinstance(made, Tensor) else made.nbytes()
+        return total
 
     def flipped(self) -> "Topology":
         return Topology(self._survey.flipped(), flip_of=self)
@@ -184,8 +186,7 @@ def surveyed(
     backend = backend_for(device)
     check_readable(device)
     check_size(max(sources, targets), source.shape[0], device, backend.memory(device))
-    # Autograd cannot save an inference tensor, and a later call may train.
-    with torch.inference_mode(False):
+    with outside_inference():
         survey = backend.survey(source, target, sources, targets, like)
     if survey and not survey.in_range:
         check_range("source", source, sources)

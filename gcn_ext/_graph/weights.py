@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._native.backend import Backend, Shared
 from .._torch import stays_put
+from .modes import outside_inference
 
 if TYPE_CHECKING:
     from .._C import Matrix
@@ -49,12 +50,13 @@ class FixedWeights:
         return derived if copy is weight or (copy is not None and same_view(copy, weight)) else None
 
     def copy(self, weight: Tensor) -> Tensor:
-        with torch.inference_mode(False):
+        with outside_inference():
             copy = stays_put(weight.detach().clone(memory_format=torch.contiguous_format))
-        # Nothing that is derived may hold `copy` itself, or it would never be freed.
-        shared = self._backend.share([copy.detach()], copy.device)
-        copies, address = self._copies, copy.data_ptr()
-        derived = Derived(bool((copy < 0).any()), shared)
+        copies, address, derived = self._copies, copy.data_ptr(), Derived()
+        if self._backend.asynchronous:  # the CPU looks for negative degrees in any case
+            # Nothing that is derived may hold `copy` itself, or it would never be freed.
+            shared = self._backend.share([copy.detach()], copy.device)
+            derived = Derived(bool((copy < 0).any()), shared)
         copies[address] = weakref.ref(copy, lambda _: copies.pop(address, None)), derived
         return copy
 
@@ -74,8 +76,10 @@ class FixedWeights:
 
     def nbytes(self, entries: int) -> int:
         """About all that is kept. A matrix may have a second copy of its columns and values."""
-        kept = [self.unweighted, *(derived for _, derived in list(self._copies.values()))]
-        return entries * sum(8 * len(each.values) + 12 * len(each.matrices) + 4 for each in kept)
+        total = 0
+        for _, each in [(None, self.unweighted), *self._copies.values()]:
+            total += 8 * len(each.values) + 12 * len(each.matrices) + 4
+        return entries * total
 
     def borrow(self) -> None:
         for _, derived in list(self._copies.values()):

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from .backend import Backend, Survey, edge_numbers, sides
+from .backend import Backend, Survey, edge_numbers
 
 if TYPE_CHECKING:
     from .._C import Csr, EdgeList
+
+_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 class CpuBackend(Backend):
@@ -19,7 +21,7 @@ class CpuBackend(Backend):
     asynchronous = False
 
     def memory(self, device: torch.device) -> int:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return _MEMORY
 
     def survey(
         self, source: Tensor, target: Tensor, sources: int, targets: int, like: Tensor | None = None
@@ -39,9 +41,7 @@ class CpuBackend(Backend):
         return all(a.shape == b.shape and _C.cpu.same_indices(a, b) for a, b in pairs)
 
     def compress(self, survey: Survey, transposed: bool) -> "Csr":
-        row, col, rows, columns = sides(survey, transposed)
-        arrays = _C.cpu.compress(row, col, rows, survey.is_sorted[transposed])
-        return _C.cpu.Csr(rows, columns, *arrays, None)
+        return _C.cpu.compress(*survey[:3], transposed, survey.is_sorted[transposed])
 
     def by_edge(self, csr: "Csr") -> "Csr":
         return _C.cpu.Csr(csr.rows, len(csr.col), csr.rowptr, edge_numbers(csr), csr.order, None)

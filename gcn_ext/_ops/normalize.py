@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from .. import _C
 from .._graph.cache import topology_of
 from .._graph.modes import is_eager
 from .._graph.topology import Edges, Loops, Topology
@@ -13,7 +14,7 @@ from .._graph.weights import Values
 from .._native import backend_for
 from .dispatch import NoOptions, Op, Tensors
 from .heads import edge_dots, head_sums
-from .rule import Rule
+from .rule import NORMALIZATIONS, SELF_LOOPS, Rule
 
 
 class Rows(Protocol):
@@ -76,6 +77,21 @@ def normalize(rule: Rule, weight: Tensor | None, dtype: torch.dtype, rows: Rows)
         _times(_times(loop, row_scale), column_scale) if inside else loop,
         (row_scale, column_scale, loop) if has_factors else None,
     )
+
+
+def normalize_fixed(
+    rule: Rule, weight: Tensor | None, dtype: torch.dtype, topology: Topology
+) -> Values | None:
+    """The same without gradients, in one call on the CPU.
+
+    None if the rule scales nothing or a degree is negative, which `normalize` then explains.
+    """
+    if rule.normalization == "none" and not rule.mean:
+        return None
+    kinds = NORMALIZATIONS.index(rule.normalization), SELF_LOOPS.index(rule.self_loops)
+    rows = topology.csr(rule.reverse)
+    found = _C.cpu.normalize(rows, topology.edge_list, weight, dtype, *kinds, *rule[2:])
+    return Values(*found) if found else None
 
 
 def _times(a: Tensor | None, b: Tensor | None) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+# In the order of csrc/cpu/normalize.h.
 NORMALIZATIONS = ("symmetric", "row", "none")
 SELF_LOOPS = ("add", "missing", "outside", "none")
 

@@ -14,7 +14,7 @@ from .._graph.weights import Derived, Values
 from .._native.tensors import check_device, check_features, sum_type
 from .dispatch import Gradients, Op, Tensors
 from .heads import edge_dots
-from .normalize import WholeRows, normalize
+from .normalize import WholeRows, normalize, normalize_fixed
 from .rule import PLAIN, Rule
 from .zero_rows import relu_backward, sum_of_rows
 
@@ -166,11 +166,11 @@ def matrix_of(
 
     dtype, backend = sum_type(features), topology.backend
     by_source = rule.reverse != transposed
-    if weight is not None:
+    if weight is not None and not derived:
         weight = checked_weight(weight, topology.index.shape[1], topology.device)
-        if not derived and rule.is_plain():
+        if rule.is_plain():
             return backend.kernels.Matrix(topology.csr(by_source), dtype, weight, False, None)
-        if not (derived or backend.asynchronous):
+        if not backend.asynchronous:
             return matrix_of(topology, topology.weights.fixed(weight), rule, transposed, dtype)
     value, diagonal, factors = values_of(topology, weight, rule, dtype, derived)
     is_kept = derived and len(derived.matrices) < _MAX_KEPT and backend.may_keep(topology.device)
@@ -204,8 +204,10 @@ def values_of(
     may_keep = derived is not None and len(derived.values) < _MAX_KEPT and backend.may_keep(device)
     # On a GPU, only a Graph's own negative weights are worth a wait, and that once.
     must_check = bool(derived and may_keep and (derived.any_negative or rule.loop_weight < 0))
-    weight = None if weight is None else weight.detach()
-    values = normalize(rule, weight, dtype, WholeRows(topology, rule.reverse, must_check))
+    values = None if backend.asynchronous else normalize_fixed(rule, weight, dtype, topology)
+    if values is None:
+        weight = None if weight is None else weight.detach()
+        values = normalize(rule, weight, dtype, WholeRows(topology, rule.reverse, must_check))
     if derived and may_keep:
         derived.values[rule, dtype] = values, backend.share(values[:2], device)
     return values

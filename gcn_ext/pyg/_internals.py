@@ -7,7 +7,6 @@ know, so each call runs PyG's own.
 import os
 import sys
 from collections.abc import Sequence
-from operator import attrgetter
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,6 +18,7 @@ from torch_geometric.data.storage import EdgeStorage, NodeStorage
 from torch_geometric.loader.dataloader import Collater
 from torch_geometric.nn import MessagePassing
 
+from .. import _C
 from .._stock import Place, Skipped, short_hash
 from ._known import KNOWN
 
@@ -106,7 +106,6 @@ COLLATION = SkippedInPyg(
     ],
 )
 DATASET = SkippedInPyg("InMemoryDataset", methods=["__getitem__"])
-_attributes = attrgetter("_store._mapping")
 
 
 def is_stock_collation(kind: type) -> bool:
@@ -135,8 +134,8 @@ def packed_stores(data: Any) -> list[tuple[Any, dict[str, Any], list[int] | None
     return [(store._key, store._mapping, vars(store).get("_num_nodes")) for store in data.stores]
 
 
-def attributes_of(graphs: Sequence[Data]) -> list[Any]:
-    return list(map(_attributes, graphs))
+def attributes_of(graphs: list[Data]) -> list[Any]:
+    return _C.cpu.pluck(_C.cpu.pluck(graphs, "_store"), "_mapping")
 
 
 def attributes_by_store(graph: Any) -> dict[Any, dict[str, Any]]:
@@ -144,7 +143,7 @@ def attributes_by_store(graph: Any) -> dict[Any, dict[str, Any]]:
 
 
 def fill_store(store: Any, values: dict[str, Any]) -> None:
-    store._mapping.update((name, value) for name, value in values.items() if value is not None)
+    store._mapping.update(values)
 
 
 def set_node_counts(store: Any, counts: list[int]) -> None:
@@ -153,7 +152,7 @@ def set_node_counts(store: Any, counts: list[int]) -> None:
 
 def finish_batch(batch: Any, count: int, cuts: dict[Any, Any], shifts: dict[Any, Any]) -> None:
     """With what `to_data_list` needs."""
-    batch._num_graphs, batch._slice_dict, batch._inc_dict = count, cuts, shifts
+    vars(batch.stores[0]).update(_num_graphs=count, _slice_dict=cuts, _inc_dict=shifts)
 
 
 def collate_attribute(name: str, values: list[Any], graphs: list[Any], stores: list[Any]) -> Any:

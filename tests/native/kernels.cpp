@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "cpu/live_rows.h"
+#include "cpu/nearest.h"
 #include "cpu/relations.h"
 #include "cpu/statistics.h"
 
@@ -425,6 +426,34 @@ void test_winners(const Graph& g, Dtype dtype, int64_t width) {
   out.expect_close(awarded, dtype, "their first edges");
 }
 
+// The coordinates make every distance exact, so the order is too.
+void test_nearest(Dtype dtype, int64_t width, int64_t most) {
+  constexpr int64_t kCount = 150;
+  Array x = Array::random(dtype, kCount, width);
+  const cpu::Cloud cloud = {0, kCount, 0, kCount};
+  std::vector<int64_t> found;
+  const auto allocate = [](void* edges, int64_t count) {
+    auto& ids = *static_cast<std::vector<int64_t>*>(edges);
+    return ids.resize(2 * count), ids.data();
+  };
+  cpu::run({dtype, x.view(), x.view(), width, &cloud, 1, most, -1, true}, allocate, &found,
+           kThreads);
+  std::vector<int64_t> expected(2 * kCount * most);
+  for (int64_t i = 0; i < kCount; ++i) {
+    std::vector<std::pair<double, int64_t>> others;
+    for (int64_t j = 0; j < kCount; ++j) {
+      double square = 0;
+      for (int64_t c = 0; c < width; ++c) square += std::pow(x(i, c) - x(j, c), 2);
+      if (j != i) others.emplace_back(square, j);
+    }
+    std::sort(others.begin(), others.end());
+    for (int64_t k = 0; k < most; ++k) {
+      expected[i * most + k] = others[k].second, expected[(kCount + i) * most + k] = i;
+    }
+  }
+  expect(found == expected, "the nearest points");
+}
+
 void test_all(const std::string& isa, Dtype dtype) {
   constexpr const char* kNames[] = {"float32", "float64", "float16", "bfloat16"};
   const auto start = [&](int heads, int64_t width) {
@@ -446,6 +475,7 @@ void test_all(const std::string& isa, Dtype dtype) {
   // Features beyond the cache are prefetched.
   start(1, 67), test_spmm(Graph(9000, 9000, 0), dtype, 67);
   start(1, 1), test_dropout(dtype);
+  if (is_sum_type) start(1, 3), test_nearest(dtype, 3, 20), test_nearest(dtype, 3, 100);
   for (const int64_t width : {1, 2, 4}) {
     start(1, width);
     if (!is_sum_type) test_every_16_bit_number(dtype, width);

@@ -39,10 +39,9 @@ def collate(graphs: Graphs, followed: Collection[str]) -> Any:
                 values[name], cut, shift = found[name]
                 (cuts if key is None else cuts.setdefault(key, {}))[name] = cut
                 (shifts if key is None else shifts.setdefault(key, {}))[name] = shift
-                if name in followed:
-                    values[f"{name}_batch"], values[f"{name}_ptr"] = collation.owners(cut)
-        # That property reads only the names.
-        if isinstance(store, NodeStorage) and NodeStorage.can_infer_num_nodes.fget(columns):
+                if name in followed and (owners := collation.owners(cut))[0] is not None:
+                    values[f"{name}_batch"], values[f"{name}_ptr"] = owners
+        if collation.has_nodes(key):
             values["batch"], values["ptr"] = collation.owners(collation.first_nodes(key))
         _internals.fill_store(store, values)
     _internals.finish_batch(batch, graphs.count, cuts, shifts)
@@ -70,12 +69,12 @@ class _Collation:
             getattr(kind, name) is not getattr(base, name) for name in _RULES
         )
         self.device: torch.device | None = None  # of the latest attribute that was on a GPU
-        self._joined: dict[StoreKey, dict[str, Joined]] = {}
+        self._with_rows: dict[StoreKey, dict[str, Tensor]] = {}  # where they start
         self._first_nodes: dict[StoreKey, Tensor] = {}
 
     def join_store(self, key: StoreKey, columns: Columns) -> dict[str, Joined]:
         """Node ids come last, since the other attributes tell how many nodes each graph has."""
-        found = self._joined[key] = {}
+        found, with_rows = {}, self._with_rows.setdefault(key, {})
         later = []
         for name, column in columns.items():
             if column is None or name in ("num_nodes", "ptr"):
@@ -86,9 +85,10 @@ class _Collation:
                 found[name] = self._by_pyg(key, name)
             elif self._holds_ids(key, name):
                 later.append((name, column))
+            elif joined := _C.cpu.concatenate(*column, 0, (), False):
+                found[name], with_rows[name] = joined, joined[1]
             else:
-                joined = _C.cpu.concatenate(*column, 0, (), False) or _texts(column)
-                found[name] = joined or self._by_pyg(key, name)
+                found[name] = _texts(column) or self._by_pyg(key, name)
         for name, column in later:
             found[name] = self._ids(key, name, column) or self._by_pyg(key, name)
         return found
@@ -104,14 +104,17 @@ class _Collation:
 
     def _ids(self, key: StoreKey, name: str, column: Column) -> Joined | None:
         ends = self._ends(key)
-        if not all(map(self._has_nodes, ends)):
+        if not all(map(self.has_nodes, ends)):
             return None
         found = _C.cpu.concatenate(
             *column, -1, tuple(map(self.first_nodes, ends)), name in _NODE_IDS
         )
         return (*found[:2], found[2].unsqueeze(2)) if found and self.is_typed else found
 
-    def _has_nodes(self, key: StoreKey) -> bool:
+    def has_nodes(self, key: StoreKey) -> bool:
+        """PyG's property reads only the names."""
+        if self.is_typed and not isinstance(key, str):
+            return False
         columns = self.graphs.columns.get(key, {})
         return "x" in columns or bool(NodeStorage.can_infer_num_nodes.fget(columns))
 
@@ -144,16 +147,14 @@ class _Collation:
 
     def _first_nodes_at_hand(self, key: StoreKey) -> Tensor | None:
         """PyG counts the rows of whichever of certain attributes a graph was given first."""
-        columns, joined = self.graphs.columns[key], self._joined[key]
+        columns = self.graphs.columns[key]
         if "num_nodes" in columns:
             return _starts(given.values) if (given := columns["num_nodes"]) else None
         found = None
         for name in N_KEYS.intersection(columns) or [name for name in columns if "node" in name]:
-            value, cuts, _ = joined.get(name, (None,) * 3)
-            column = columns[name]
-            is_rows = column and type(column.values[0] if column.packed is None else column.packed)
-            if is_rows is not Tensor or type(value) is not Tensor or cuts.dim() != 1:
+            if name not in self._with_rows[key]:
                 return None
+            cuts = self._with_rows[key][name]
             if found is not None and not torch.equal(found, cuts):
                 return None
             found = cuts

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from operator import index, itemgetter
+from operator import index
 from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from ... import _C
 from .. import _internals
 
 StoreKey = str | tuple[str, str, str] | None  # a node type, an edge type, or the graph itself
@@ -77,7 +78,7 @@ def from_items(
     for key, rows in stores.items():
         try:
             columns: Columns = {
-                name: None if name in excluded else Column(list(map(itemgetter(name), rows)))
+                name: None if name in excluded else Column(_C.cpu.pluck(rows, name))
                 for name in rows[0]
             }
         except KeyError:
@@ -114,7 +115,7 @@ def from_storage(
     if type(data) not in (Data, HeteroData) or not cuts or "num_nodes" in cuts:
         return None
     stored = dataset.indices()
-    rows = [index(stored[place]) for place in places]
+    rows = list(map(index, map(stored.__getitem__, places)))
     # Once the dataset has made a graph, it gives that one, whatever happens to its storage.
     kept = [] if made is None else [(i, made[r]) for i, r in enumerate(rows) if made[r] is not None]
     if len(kept) == len(rows):
