@@ -29,16 +29,23 @@ few = settings(max_examples=15)
 @every_isa
 @few
 @given(
-    of_x=masks, of_grad=masks, width=st.integers(28, 150), relu=st.booleans(), blas=st.booleans()
+    of_x=masks,
+    of_grad=masks,
+    width=st.integers(28, 150),
+    relu=st.booleans(),
+    blas=st.booleans(),
+    added=st.sampled_from([NODES, 0, 1, 97, NODES - 1]),
 )
-def test_in_a_product(kernel_device, of_x, of_grad, width, relu, blas):
+def test_in_a_product(kernel_device, of_x, of_grad, width, relu, blas, added):
     x, mask = torch.randn(NODES, 45).double() * of_x()[:, None], of_grad()[:, None]
     last = torch.relu if relu else torch.clone
     same_function(
         lambda x, w, b, more: linear(x, w, b, relu, more, blas) * mask,
-        lambda x, w, b, more: last(F.linear(x, w, b) + more) * mask,
+        lambda x, w, b, more: (
+            last(F.linear(x, w, b) + F.pad(more, (0, 0, 0, NODES - added))) * mask
+        ),
         x,
-        *(torch.randn(shape).double() for shape in ([width, 45], [width], [NODES, width])),
+        *(torch.randn(shape).double() for shape in ([width, 45], [width], [added, width])),
     )
 
 
@@ -98,6 +105,68 @@ def test_a_gradient_that_is_not_finite_arrives(value):
         assert not grad.isfinite().all()
 
 
+def mostly_zeros(pattern, dtype):
+    x = torch.randn(NODES, 70, dtype=dtype)
+    return x * (torch.arange(NODES)[:, None] < 50 if pattern == "rows" else x.abs() > 2.3)
+
+
+def same_gaps(actual, expected):
+    assert not expected.isfinite().all()
+    assert torch.equal(actual.isfinite(), expected.isfinite())
+
+
+not_finite = pytest.mark.parametrize(
+    ("value", "dtype"), [(torch.nan, torch.float32), (-torch.inf, torch.float64)]
+)
+
+
+@not_finite
+@pytest.mark.parametrize("pattern", ["rows", "elements"])
+@pytest.mark.parametrize("place", [(0, 0), (39, 69), (17, 33)])
+def test_no_zero_hides_a_weight_that_is_not_finite(value, dtype, pattern, place):
+    x, weight = mostly_zeros(pattern, dtype), torch.randn(40, 70, dtype=dtype)
+    weight[place] = value
+    strided = weight.repeat_interleave(2, 1)[:, ::2]
+    for form in weight, weight.t().contiguous().t(), strided:
+        same_gaps(linear(x, form), F.linear(x, weight))
+
+
+@not_finite
+@pytest.mark.parametrize("edge", [[NODES - 1, 7], [NODES - 1, NODES - 1]])
+def test_no_row_of_zeros_hides_an_edge_weight_that_is_not_finite(value, dtype, edge):
+    pyg = pytest.importorskip("torch_geometric.nn")
+    edges = torch.cat([random_edges(50, 99), torch.tensor(edge)[:, None]], 1)
+    x, weight = mostly_zeros("rows", dtype), torch.rand(100, dtype=dtype)
+    weight[-1] = abs(value)
+    same_gaps(gcn_ext.spmm(edges, x, weight), pyg.SimpleConv()(x, edges, weight))
+    layer = pyg.SGConv(70, 70).to(dtype)
+    layer.lin = torch.nn.Identity()
+    same_gaps(gcn_ext.gcn_aggregate(edges, x, weight), layer(x, edges, weight))
+
+
+@not_finite
+@pytest.mark.parametrize("outputs", [8, 200])
+def test_sages_weight_that_is_not_finite_reaches_the_nodes_without_edges(value, dtype, outputs):
+    pyg = pytest.importorskip("torch_geometric.nn")
+    from pyg_helpers import converted
+
+    stock = pyg.SAGEConv(200, outputs).to(dtype)
+    stock.lin_l.weight.data[3, 5] = value
+    given = torch.randn(NODES, 200, dtype=dtype), random_edges((NODES, 40), 900)
+    same_gaps(*(layer(*given) for layer in converted(stock)))
+
+
+@not_finite
+def test_no_row_of_zeros_hides_a_relations_weight_that_is_not_finite(value, dtype):
+    pyg = pytest.importorskip("torch_geometric.nn")
+    from pyg_helpers import converted
+
+    stock = pyg.FastRGCNConv(70, 40, 3).to(dtype)
+    stock.weight.data[2, 69, 39] = value
+    given = mostly_zeros("rows", dtype), random_edges(NODES, 900), torch.randint(3, (900,))
+    same_gaps(*(layer(*given) for layer in converted(stock)))
+
+
 def test_nan_in_a_row_without_a_gradient_does_not_reach_the_weight():
     x, weight = torch.randn(NODES, 64), torch.randn(64, 64, requires_grad=True)
     x[-1] = torch.nan
@@ -116,7 +185,7 @@ def test_in_dropout(kernel_device, of_grad, width):
     assert torch.equal(torch.autograd.grad(out, x, seed)[0], seed * out)
 
 
-@pytest.mark.parametrize("widths", [(300, 200), (200, 300)])
+@pytest.mark.parametrize("widths", [(300, 200), (200, 300), (300, 7)])
 @pytest.mark.parametrize("options", [{}, {"bias": False, "aggr": "sum"}, {"root_weight": False}])
 @pytest.mark.parametrize("targets", [NODES, 500])
 def test_sage_multiplies_only_the_nodes_with_in_edges(monkeypatch, widths, options, targets):

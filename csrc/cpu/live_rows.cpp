@@ -20,7 +20,28 @@ bool is_live_row(Rows x, Dtype dtype, int64_t row, int64_t width) {
   return GCN_ACTIVE(has_nonzero_kernel)(from, width * size, ~signs);
 }
 
+template <class T>
+bool is_finite_row(const T* row, int64_t width, int64_t step) {
+  int32_t is_bad = 0;  // without a branch, so that the loop is vectorised
+  for (int64_t c = 0; c < width; ++c) is_bad |= !(row[c * step] * 0 == 0);
+  return !is_bad;
+}
+
 }  // namespace
+
+bool is_finite(const void* data, Dtype dtype, int64_t rows, int64_t width, int64_t row,
+               int64_t column) {
+  if (width == 1 || (rows > 1 && row < column)) std::swap(rows, width), std::swap(row, column);
+  const auto check = [&](const auto* values) {
+    for (int64_t r = 0; values && r < rows; ++r, values += row) {
+      if (!(column == 1 ? is_finite_row(values, width, 1) : is_finite_row(values, width, column)))
+        return false;
+    }
+    return true;
+  };
+  return dtype == Dtype::kFloat64 ? check(static_cast<const double*>(data))
+                                  : check(static_cast<const float*>(data));
+}
 
 bool has_zero_rows(Rows x, Dtype dtype, int64_t rows, int64_t width) {
   constexpr int64_t kSample = 32, kLeastElements = 1 << 14;

@@ -15,6 +15,11 @@ namespace gcn::cpu {
 // Whether at least a quarter of a sample of the rows is zero. A dense matrix costs a few loads.
 bool has_zero_rows(Rows x, Dtype dtype, int64_t rows, int64_t width);
 
+// Of float32 or float64, with strides in elements; true for a null pointer. Zero times a NaN or an
+// infinity is NaN, so a forward pass skips zeros only if what multiplies them is finite.
+bool is_finite(const void* data, Dtype dtype, int64_t rows, int64_t width = 1, int64_t row = 1,
+               int64_t column = 1);
+
 struct LiveRows {
   std::vector<uint8_t> is_live;  // empty if all the rows are taken to be
   std::vector<int32_t> list;     // of the live ones, if `is_live` is not empty

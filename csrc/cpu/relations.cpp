@@ -188,7 +188,11 @@ void product(const RelationArgs& args, int threads) {
   const int64_t width = layout.blocks * layout.width, size = layout.inner * width;
   const int64_t bytes = walk.rows * width * sizeof(T);
   prefer_huge_pages(args.out, bytes);
-  const LiveRows live(args.x.values, args.x.dtype, args.x.rows, args.x.width, threads);
+  LiveRows live(args.x.values, args.x.dtype, args.x.rows, args.x.width, threads);
+  if (!live.is_all() && !(is_finite(args.weight, args.x.dtype, walk.relations * size) &&
+                          is_finite(walk.value, args.x.dtype, walk.edges))) {
+    live = LiveRows(args.x.rows);
+  }
   const int64_t useful = threads_for(walk.edges * (size + 256) + bytes, kGrain, threads);
   // Small ranges stay in L2. But each reads all the weights, so it needs many edges for each.
   const int64_t wanted =

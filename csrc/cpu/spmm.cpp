@@ -153,8 +153,13 @@ void spmm(const SpmmArgs& args, const SpmmPlan& plan, int threads) {
   // With narrow rows, leaving an entry out costs about as much as adding it.
   constexpr int64_t kLeastBytes = 128;
   const bool may_skip = args.width * size_of(args.dtype) >= kLeastBytes;
-  const LiveRows live = may_skip ? LiveRows(args.x, args.dtype, csr.columns, args.width, threads)
-                                 : LiveRows(csr.columns);
+  LiveRows live = may_skip ? LiveRows(args.x, args.dtype, csr.columns, args.width, threads)
+                           : LiveRows(csr.columns);
+  const Dtype sums = sum_type(args.dtype);
+  if (!live.is_all() &&
+      !(is_finite(args.value, sums, csr.entries) && is_finite(args.diagonal, sums, csr.rows))) {
+    live = LiveRows(csr.columns);
+  }
   const int64_t own = args.diagonal ? live.end() : 0;
   if (live.is_all() || 2 * live.count() > live.rows) {
     return multiply_until(args, plan, std::max(end_of_entries(csr), own), threads);

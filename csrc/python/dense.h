@@ -4,9 +4,14 @@
 #include <algorithm>
 
 #include "../cpu/live_rows.h"
+#include "../cpu/memory.h"
 #include "cpu.h"
 
 namespace gcn::python {
+
+inline bool is_finite(const Tensor& x) {
+  return cpu::is_finite(x.data, x.dtype(), x.rows, x.width, x.stride, x.column_stride);
+}
 
 // A call whose first tensor, a matrix of float32 or float64, sets the type of the others.
 class DenseCall {
@@ -28,9 +33,9 @@ class DenseCall {
 
   cpu::Dense dense() const { return {x.dtype(), x.rows, x.width, x}; }
 
-  // With as many rows as `x`.
-  Tensor matrix(const char* name, py::handle given, int64_t width = -1) {
-    Tensor other = call.features(name, given, x.rows);
+  // With as many rows as `x`, but for the last `missing`.
+  Tensor matrix(const char* name, py::handle given, int64_t width = -1, int64_t missing = 0) {
+    Tensor other = call.features(name, given, x.rows - missing);
     if (other.type != x.type || other.width == 0 || (width >= 0 && other.width != width))
       throw py::type_error(formatted("{} does not match x in dtype or width", name));
     return other;
@@ -52,19 +57,33 @@ class DenseCall {
   }
 };
 
-// relu?(x @ weight.T + bias + addend)
+// relu?(x @ weight.T + bias + addend). The addend may lack its last rows, which count as zeros.
 inline py::object linear(py::handle x, py::handle weights, py::handle row, py::handle rows,
                          bool relu) {
   DenseCall job(x);
   const Tensor weight = job.weight(weights);
   const int64_t width = weight.rows;
   const Tensor bias = job.call.optional("bias", row, job.x.type, {width});
-  const Tensor addend = rows.is_none() ? Tensor() : job.matrix("addend", rows, width);
+  const int64_t added = rows.is_none() ? 0 : std::min(Tensor::rows_of(rows), job.x.rows);
+  const Tensor addend =
+      rows.is_none() ? Tensor() : job.matrix("addend", rows, width, job.x.rows - added);
   const Tensor out = job.empty({job.x.rows, width});
   const cpu::Weight transposed = {weight.data, job.x.width, width, weight.column_stride,
                                   weight.stride};
-  const cpu::LinearArgs args = {job.dense(), transposed, bias.data, addend, relu, out.data};
-  threaded([&](int threads) { cpu::run(args, job.live_rows(job.x, threads), threads); });
+  const auto multiply = [&](int64_t first, int64_t last, Rows more, int threads) {
+    const int64_t size = size_of(job.x.dtype()), stride = job.x.stride;
+    const cpu::Dense part = {job.x.dtype(), last - first, job.x.width,
+                             Rows{job.x.as<char>() + first * stride * size, stride}};
+    cpu::LiveRows live(part.values, part.dtype, part.rows, part.width, threads);
+    if (!live.is_all() && !is_finite(weight)) live = cpu::LiveRows(part.rows);
+    void* const to = out.as<char>() + first * width * size;
+    cpu::run(cpu::LinearArgs{part, transposed, bias.data, more, relu, to}, live, threads);
+  };
+  threaded([&](int threads) {
+    cpu::prefer_huge_pages(out.data, out.rows * width * size_of(out.dtype()));
+    if (added > 0) multiply(0, added, addend, threads);
+    if (added < out.rows) multiply(added, out.rows, {}, threads);
+  });
   return out.object;
 }
 
@@ -147,6 +166,17 @@ inline py::tuple moments(py::handle given) {
 inline bool has_zero_rows(py::handle matrix) {
   const DenseCall job(matrix);
   return cpu::has_zero_rows(job.x, job.x.dtype(), job.x.rows, job.x.width);
+}
+
+inline bool is_finite_matrix(py::handle matrix) {
+  const Tensor as_given(matrix, device_of(matrix, Cpu::kDeviceType));
+  const bool is_readable = as_given.type == Type::kFloat32 || as_given.type == Type::kFloat64;
+  return is_finite(is_readable ? as_given : DenseCall(matrix).x);
+}
+
+// For a new tensor that torch is about to fill.
+inline void prefer_huge_pages(py::handle tensor) {
+  cpu::prefer_huge_pages(Tensor::address(tensor), tensor.attr("nbytes").cast<int64_t>());
 }
 
 inline void add_into(py::handle into, py::handle matrix) {

@@ -53,6 +53,8 @@ void bind_cpu(py::module_ m) {
   m.def("relation_outer", relation_outer);
   m.def("moments", moments);
   m.def("has_zero_rows", has_zero_rows);
+  m.def("is_finite", is_finite_matrix);
+  m.def("prefer_huge_pages", prefer_huge_pages);
   m.def("add_into", add_into);
   m.def("nonzeros", nonzeros);
   m.def("is_amd", cpu::is_amd);

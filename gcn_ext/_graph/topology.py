@@ -142,10 +142,10 @@ class Topology(Edges):
         return int(self.derive("last target", targets.max)) + 1 if len(targets) else 0
 
     def trimmed(self) -> "Topology":
-        """The same edges on the CPU, without those targets."""
+        """The same edges on the CPU, without those targets. One target always stays."""
 
         def make() -> Topology:
-            smaller = {"index": self.index.clone(), "num_targets": self.targets_in_use()}
+            smaller = {"index": self.index.clone(), "num_targets": max(self.targets_in_use(), 1)}
             return Topology(self._survey._replace(**smaller))  # type: ignore[arg-type]
 
         return self.derive("trimmed", make)

@@ -30,7 +30,10 @@ def linear(
     addend: Tensor | None = None,
     blas: bool = False,
 ) -> Tensor:
-    """relu?(x @ weight.T + bias + addend). With `blas`, that gets dense rows at any size."""
+    """relu?(x @ weight.T + bias + addend). With `blas`, that gets dense rows at any size.
+
+    An addend that is a matrix may lack its last rows, which count as zeros.
+    """
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"x has {x.shape[-1]} features, but the layer has in_channels={weight.shape[1]}"
@@ -40,9 +43,11 @@ def linear(
             rows = None if addend is None else addend.flatten(0, -2)
             out = linear(x.flatten(0, -2), weight, bias, relu, rows, blas)
             return out.view(*x.shape[:-1], -1)
-        x = x if in_compiler() else sparsified(x) or x
+        sparse = None if in_compiler() else sparsified(x)
+        x = sparse if sparse and _C.cpu.is_finite(weight) else x
         if isinstance(x, Tensor):
-            options = _Product(relu, blas or prefers_blas(weight))
+            missing = 0 if addend is None or in_compiler() else x.shape[0] - addend.shape[0]
+            options = _Product(relu, blas or prefers_blas(weight), missing)
             return _LINEAR.apply(None, (x, weight, bias, addend), options)
     if isinstance(x, SparseFeatures):
         out = aggregate(
@@ -52,8 +57,15 @@ def linear(
             return out
     else:
         out = torch.nn.functional.linear(x, weight, bias)
-    out = out if addend is None else out + addend
+    out = out if addend is None else add_to_first_rows(out, addend)
     return out.relu() if relu else out
+
+
+def add_to_first_rows(x: Tensor, addend: Tensor) -> Tensor:
+    """x + addend, where a matrix may lack its last rows."""
+    if x.dim() == addend.dim() == 2 and addend.shape[0] < x.shape[0]:
+        addend = torch.nn.functional.pad(addend, (0, 0, 0, x.shape[0] - addend.shape[0]))
+    return x + addend
 
 
 def _is_small(weight: Tensor) -> bool:
@@ -76,7 +88,10 @@ def takes_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, addend: Tensor 
         return False
     if bias is not None and bias.shape != weight.shape[:1]:
         return False
-    return addend is None or addend.shape == (*x.shape[:-1], weight.shape[0])
+    if addend is None or addend.shape == (*x.shape[:-1], weight.shape[0]):
+        return True
+    is_matrix = x.dim() == 2 and addend.shape[1:] == weight.shape[:1]
+    return is_matrix and not in_compiler() and addend.shape[0] < x.shape[0]
 
 
 def are_alike(x: Tensor, *others: Tensor | None) -> bool:
@@ -111,6 +126,7 @@ _transposed = light_apply(_Transposed)
 class _Product(NamedTuple):
     relu: bool
     blas: bool  # unless there are rows of zeros to skip
+    missing: int = 0  # rows at the end of the addend
 
 
 class _Wanted(NamedTuple):
@@ -126,7 +142,8 @@ class _Linear(Op[None, _Product, Tensor]):
         if not options.blas or _C.cpu.has_zero_rows(x):
             return _C.cpu.linear(x, weight, bias, addend, options.relu)
         out = torch.nn.functional.linear(x, weight, bias)
-        out = out if addend is None else out.add_(addend)
+        if addend is not None:
+            out[: addend.shape[0]].add_(addend)
         return out.relu_() if options.relu else out
 
     def fake(self, edges: None, tensors: Tensors, options: _Product) -> Tensor:
@@ -164,7 +181,8 @@ class _Linear(Op[None, _Product, Tensor]):
             else:
                 d_weight = grad.t() @ x if of_weight else None
                 d_bias = grad.sum(0) if of_bias else None
-        return d_x, d_weight, d_bias if of_bias else None, grad if of_addend else None
+        d_addend = grad[: -options.missing] if options.missing else grad
+        return d_x, d_weight, d_bias if of_bias else None, d_addend if of_addend else None
 
 
 class _LinearGradients(Op[None, _Wanted, tuple[Tensor, Tensor]]):

@@ -26,7 +26,7 @@ from torch_geometric.sampler.base import NumNeighbors
 from torch_geometric.utils import k_hop_subgraph, subgraph, to_undirected
 
 from gcn_ext import _C
-from gcn_ext.pyg import LinkNeighborLoader, NeighborLoader, accelerate
+from gcn_ext.pyg import LinkNeighborLoader, NeighborLoader, _gather, accelerate
 
 CITES, WRITES, NAMES = (
     ("paper", "cites", "paper"),
@@ -476,3 +476,17 @@ def test_the_example_learns(data, tmp_path, capsys):
     )
     runpy.run_path(str(ROOT / "examples/mini_batches.py"))["main"](str(tmp_path), 2, 0, "cpu")
     assert float(re.search(r"test accuracy: ([\d.]+)", capsys.readouterr().out)[1]) > 80
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_large_features_are_gathered_like_small_ones(monkeypatch, is_typed):
+    data, advised = papers() if is_typed else graph(), []
+    store = data["paper"] if is_typed else data
+    store.codes = torch.randint(9, (store.num_nodes, 2, 3), dtype=torch.int16)
+    store.learned, store.table = torch.randn(store.num_nodes, 3).requires_grad_(), torch.ones(7, 7)
+    loader = NeighborLoader(data, [-1], "paper" if is_typed else None, transform=type(data).to_dict)
+    expected = loader([5, 1, 8])
+    monkeypatch.setattr(_gather, "_LARGE_BYTES", 1)
+    monkeypatch.setattr(_C.cpu, "prefer_huge_pages", advised.append)
+    torch.testing.assert_close(loader([5, 1, 8]), expected, rtol=0, atol=0)
+    assert len(advised) == 2 + is_typed
