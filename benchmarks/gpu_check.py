@@ -48,7 +48,7 @@ RACES = [
     Race(
         "attention",
         50,
-        ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv"],
+        ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv", "GENConv"],
         most=3,
     ),
     Race(

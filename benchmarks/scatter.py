@@ -8,15 +8,16 @@ PyG gets a dim_size, and for a softmax over a sorted index the faster of `index`
 
 import argparse
 import statistics
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
+from layer_race import Clock, add_clock, clock_for
 from torch import Tensor
 from torch_geometric import utils
 
 from gcn_ext import scatter
 
+MOST_ROUNDS, SECONDS = 5, 2  # for each line
 Function = Callable[[Tensor], Tensor]
 
 
@@ -35,60 +36,63 @@ def entrants(name: str, index: Tensor, groups: int, is_sorted: bool) -> list[Fun
     ]
 
 
-def check(functions: list[Function], src: Tensor, grad: Tensor) -> None:
+def check(found: list[Tensor], expected: list[Tensor]) -> None:
     """The gradient of tied maxima goes to one or is shared, so a few entries may differ."""
-    mine, theirs = (step(function, src, grad) for function in functions[:2])
-    for a, b in zip(mine, theirs, strict=True):
-        if int((a - b).abs_().gt_(1e-4).count_nonzero()) > 1e-6 * a.numel():
-            raise SystemExit("gcn_ext's result differs from PyG's")
+    for a, b in zip(found, expected, strict=True):
+        if int(a.sub_(b).abs_().le_(1e-4).count_nonzero()) < (1 - 1e-6) * a.numel():
+            raise SystemExit("WRONG: gcn_ext's result differs from PyG's")
 
 
-def step(function: Function, src: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+def step(function: Function, src: Tensor, grad: Tensor) -> list[Tensor]:
     out = function(src)
-    return out.detach(), torch.autograd.grad(out, src, grad[: len(out)])[0]
+    return [out.detach(), *torch.autograd.grad(out, src, grad[: len(out)])]
 
 
-def main() -> None:
+def one_round(functions: list[Function], src: Tensor, grad: Tensor, clock: Clock) -> list[float]:
+    """The seconds of PyG's best form, and ours. Each round is checked."""
+    times, results = [], []
+    for function in functions:
+        start = clock()
+        results.append(step(function, src, grad))
+        times.append(clock() - start)
+    check(*results[:2])
+    return [min(times[1:]), times[0]]
+
+
+def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--reductions", nargs="+", default=["sum", "mean", "max", "softmax"])
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 128])
     parser.add_argument("--edges", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sorted", action="store_true", help="sort the index")
     parser.add_argument("--fresh", action="store_true", help="a new index in each call")
-    parser.add_argument("--cpu-time", action="store_true", help="one thread, and CPU time")
-    options = parser.parse_args()
-    if options.cpu_time:
-        torch.set_num_threads(1)
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    add_clock(parser)
+    options = parser.parse_args(words)
+    clock, groups, ratios = clock_for(options), options.edges // 10, []
     torch.manual_seed(0)
-    groups, ratios = options.edges // 10, []
 
     def draw() -> Tensor:
         index = torch.randint(groups, (options.edges,))
         return index.sort().values if options.sorted else index
 
     index = draw()
+    scatter.scatter(torch.ones(options.edges), index, dim_size=groups)  # which sorts the index
     print(f"{'':8}{'width':>6}{'PyG, ms':>10}{'ours, ms':>10}{'ratio':>8}{'spread':>8}")
     for width in options.widths:
-        src, grad = (torch.randn(options.edges, width) for _ in range(2))
+        src, grad = (torch.rand(options.edges, width).sub_(0.5) for _ in range(2))
         for name in options.reductions:
-            check(entrants(name, index, groups, options.sorted), src.requires_grad_(), grad)
-            rounds = []
-            for _ in range(options.rounds):
-                index, times = draw() if options.fresh else index, []
-                for function in entrants(name, index, groups, options.sorted):
-                    start = clock()
-                    step(function, src, grad)
-                    times.append(clock() - start)
-                rounds.append((min(times[1:]), times[0]))
+            rounds: list[list[float]] = []
+            while len(rounds) < MOST_ROUNDS and sum(map(sum, rounds)) < SECONDS:
+                index = draw() if options.fresh else index
+                functions = entrants(name, index, groups, options.sorted)
+                rounds.append(one_round(functions, src.requires_grad_(), grad, clock))
             each = [theirs / mine for theirs, mine in rounds]
             ratios.append(statistics.median(each))
             theirs, mine = (1e3 * statistics.median(side) for side in zip(*rounds, strict=True))
-            spread = (max(each) - min(each)) / ratios[-1]
-            print(f"{name:8}{width:6}{theirs:10.1f}{mine:10.1f}{ratios[-1]:7.2f}×{spread:8.0%}")
+            spread = f"{(max(each) - min(each)) / ratios[-1]:.0%}" if len(each) > 1 else "-"
+            print(f"{name:8}{width:6}{theirs:10.1f}{mine:10.1f}{ratios[-1]:7.2f}×{spread:>8}")
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}×, worst {min(ratios):.2f}×")
 
 

@@ -245,3 +245,11 @@ def test_the_layer_races_check_and_time_their_layers(script, capsys):
     assert capsys.readouterr().out.count("×  accelerated") == 3
     with pytest.raises(SystemExit, match="WRONG"):
         script("layer_race").check("it", [torch.ones(3)], [torch.full([3], 1.1)])
+
+
+def test_the_scatter_race_checks_and_times_each_reduction(script, capsys):
+    pytest.importorskip("torch_geometric")
+    script("scatter").main(["--edges=300", "--widths=3", "--sorted", "--fresh"])
+    assert capsys.readouterr().out.count("×") == 4 + 2
+    with pytest.raises(SystemExit, match="WRONG"):
+        script("scatter").check([torch.ones(3)], [torch.tensor([1, 1, torch.nan])])
