@@ -87,6 +87,8 @@ below_autograd = _find(TRACED_GRADIENTS, "_C._AutoDispatchBelowAutograd")
 # The public function imports the compiler at once, which takes a second.
 uncompiled = _find(SHORTCUTS, "_disable_dynamo", torch.compiler.disable)
 is_lazy_zero: Callable[[Tensor], bool] = _find(SHORTCUTS, "Tensor._is_zerotensor", _no)
+# The tensor that another is a view of, or None.
+base_of = attrgetter("_base") if _find(SHORTCUTS, "Tensor._base", _no) is not _no else _no
 stored_indices: Callable[[Tensor], Tensor] = _find(COO, "Tensor._indices")
 stored_values: Callable[[Tensor], Tensor] = _find(COO, "Tensor._values")
 _native_function = _find(SHORTCUTS, "_C._FunctionBase", object)

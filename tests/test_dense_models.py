@@ -127,6 +127,14 @@ def test_what_has_moved_is_reported_and_restored(entry):
         assert torchs()
 
 
+def test_a_product_with_part_of_a_parameter_moves(runs):
+    stock = Model(lambda m, h: h[:, :7] @ m.matrix[3:10, 2:]).double()
+    x = torch.randn(ROWS, WIDTH).double().requires_grad_()
+    both = [results(model, x, ROWS, False) for model in (accelerate(copy.deepcopy(stock)), stock)]
+    torch.testing.assert_close(*both)
+    assert "linear" in runs
+
+
 @pytest.mark.parametrize("share", [1, 0.02])
 def test_gradients_are_tensors_of_their_own_in_the_parameters_layout(share):
     model = Model(lambda m, h: m.batch(m.layer(m.wide(h) + h @ m.tall)))

@@ -16,6 +16,7 @@ from .._graph.modes import in_autocast, in_dynamo, is_eager
 from .._ops import rowwise
 from .._ops.linear import BLAS_IS_TUNED, are_alike, linear, takes_kernel, transposed
 from .._ops.rowwise import Chain
+from .._torch import base_of
 from .edges.gradients import put_off
 from .edges.stand_in import StandIn
 from .edges.tape import tape_of
@@ -24,7 +25,7 @@ from .watch import Watch, replace
 
 # From these sizes on, a kernel saves more than its call from Python costs. Products count their
 # multiplications, and the others their numbers.
-LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 23), "rowwise": 1 << 18}
+LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 21), "rowwise": 1 << 18}
 _PLAIN = Tensor, nn.Parameter
 
 
@@ -69,7 +70,12 @@ def _can_wait(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 def _matmul(mode: Watch, input: Any, other: Any) -> Tensor | None:
-    if not (type(other) is nn.Parameter and other.dim() == 2 and other.layout == torch.strided):
+    """With a parameter, or a part of one such as `self.weight[hop]`."""
+    if type(other) not in _PLAIN or other.dim() != 2 or other.layout != torch.strided:
+        return None
+    if type(other) is not nn.Parameter and (
+        in_dynamo() or type(base_of(other)) is not nn.Parameter
+    ):
         return None
     return _linear(mode, input, transposed(other))
 

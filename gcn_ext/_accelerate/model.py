@@ -8,7 +8,7 @@ from torch import fx, nn
 
 from .._nn.options import Propagating
 from .._torch import WATCHING, why_off
-from . import dense, indexing  # noqa: F401  (they register their handlers)
+from . import attention, dense, indexing  # noqa: F401  (they register their handlers)
 from .classes import Change, class_of, set_class
 from .dropout import OwnDropout, redirect_graph
 from .plan import RECORDS, WHOLE, Plan, describe
