@@ -1,10 +1,10 @@
 """Runs nn.MultiheadAttention over a padded batch of small graphs on the attention kernel.
 
-That is how graph transformers, such as PyG's GPSConv, let each node see its whole graph. Here every
-place gets an edge from each real node of its graph, so the padding is never a key, and the weights
-and their dropout need no tensor of their own.
+That is how graph transformers let each node see its whole graph. Here every place gets an edge from
+each real node of its graph, so the padding is never a key, and the weights need no tensor.
 """
 
+from collections.abc import Sequence
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -14,16 +14,28 @@ from torch import Tensor
 
 from .._graph.cache import grouped_by
 from .._graph.modes import in_autocast, is_eager
-from .._graph.topology import Topology
+from .._graph.topology import Edges, Topology
 from .._ops.attention import Score, attend
 from .._ops.dropout import keep_mask
 from .._ops.linear import MIN_ROWS, are_alike, linear
 from .plan import record_of
 from .watch import Watch, replace
 
-# In larger graphs, torch's dense products are faster than a walk over the edges. With dropout torch
-# has no fused kernel, so the limit is twice as high.
-MOST_PLACES = 48
+
+def most_places(p: float) -> int:
+    """In graphs of more nodes, torch's dense products are faster than a walk over the edges.
+
+    With dropout at the rate `p`, torch has no fused kernel.
+    """
+    return 96 if p else 48
+
+
+def self_attention(edges: Edges, x: Tensor, weights: Sequence[Any], heads: int, p: float) -> Tensor:
+    """`weights` are the weight and the bias before the attention, and then those after it."""
+    query, key, value = linear(x, *weights[:2]).chunk(3, dim=1)
+    keep = keep_mask(value, edges.index.shape[1], heads, p, False) if p else None
+    out, _ = attend(edges, Score("dot", heads, query, key), value, keep, p, False)
+    return linear(out, *weights[2:])
 
 
 def _attention(
@@ -73,7 +85,7 @@ def _attention(
         return None
     places, graphs, width = query.shape
     if (
-        places > MOST_PLACES * (2 if p else 1)
+        places > most_places(p)
         or places * graphs < MIN_ROWS
         or width != embed_dim_to_check
         or not 0 < num_heads <= width
@@ -88,10 +100,7 @@ def _attention(
     found = record_of(mode.module).graphs = grouped_by(is_real.flatten().int(), 2)
     edges = found.derive(("within graphs", graphs), lambda: _within_graphs(is_real))
     rows = query.transpose(0, 1).flatten(0, 1)  # each graph's together, which suits the cache
-    q, k, v = linear(rows, in_proj_weight, in_proj_bias).chunk(3, dim=1)
-    keep = keep_mask(v, edges.index.shape[1], num_heads, p, False) if p else None
-    out, _ = attend(edges, Score("dot", num_heads, q, k), v, keep, p, False)
-    out = linear(out, out_proj_weight, out_proj_bias).unflatten(0, (graphs, places))
+    out = self_attention(edges, rows, weights, num_heads, p).unflatten(0, (graphs, places))
     return out.transpose(0, 1).contiguous(), None
 
 

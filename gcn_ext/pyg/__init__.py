@@ -12,13 +12,14 @@ from .._stored import modules  # noqa: F401  (it gives old pickles the names tha
 from ._aggregations import Summarised
 from ._batches.loader import DataLoader
 from ._converted import Converted
+from ._gps import Unpadded
 from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 from ._points import DynamicEdgeConv, knn_graph, radius_graph
 from ._statistics_layers import WithStatistics
 
-CHANGES.extend([WithStatistics, Converted, Grouped, Summarised])
+CHANGES.extend([WithStatistics, Converted, Grouped, Summarised, Unpadded])
 
 __all__ = [
     "DataLoader",

@@ -5,7 +5,16 @@ from pathlib import Path
 import torch_geometric.nn as pyg
 from torch_geometric.data import Data, InMemoryDataset
 
-from gcn_ext.pyg import _aggregations, _convs, _handover, _internals, _known, _messages, _product
+from gcn_ext.pyg import (
+    _aggregations,
+    _convs,
+    _gps,
+    _handover,
+    _internals,
+    _known,
+    _messages,
+    _product,
+)
 from gcn_ext.pyg._convs import hgt
 
 
@@ -18,6 +27,7 @@ def installed():
     found += [(_convs.whole_of(kind)[1], kind) for kind in _convs.WHOLES]
     found += [(skipped, kind) for kind, skipped in hgt.PARTS.items()]
     found += [(_internals.COLLATION, Data), (_internals.DATASET, InMemoryDataset)]
+    found += [(_gps.SKIPPED, pyg.GPSConv)]
     digests = {skipped.name: skipped.inspect(kind).digest for skipped, kind in found}
     return digests | {"templates": _internals.TEMPLATES}
 

@@ -7,11 +7,14 @@ from torch import Tensor
 from ..._accelerate.watch import may_be_large, watching
 from ..._graph.modes import in_dynamo
 from ..._graph.sparse import is_sparse
+from ..._native.tensors import sum_type
 from ..._nn.inputs import Size, adjacency_for, bipartite_size, node_pair
 from ..._nn.protocols import NodeFeatures
 from ..._nn.transform import transform
-from ..._ops.adjacency import GraphLike, graph_function
+from ..._ops.adjacency import Adjacency, GraphLike, graph_function
 from ..._ops.propagate import pass_messages
+from ..._ops.rule import Rule
+from ..._ops.spmm import aggregate
 from .._handover import reduction_of
 from .whole import Whole, why_not_inputs
 
@@ -75,9 +78,30 @@ def _forward(
         dtype = torch.promote_types(first.dtype, edge.dtype)
         first, edge = first.to(dtype), edge.to(dtype)
     reverse, first_wins = layer.flow == "target_to_source", adjacency.from_matrix and edge is None
-    out = pass_messages(adjacency, first, reduction_of(layer), None, edge, reverse, first_wins)
-    out = out if root is None else torch.addcmul(out, 1 + layer.eps, root)
+    reduce, scale = reduction_of(layer), 1 + layer.eps
+    if (
+        edge is None
+        and reduce == "sum"
+        and root is first
+        and _has_diagonal(adjacency, first, scale)
+    ):
+        own, rule = scale.expand(first.shape[0]).contiguous(), Rule(reverse=reverse)
+        out = aggregate(adjacency.edges, adjacency.weight, first, rule, diagonal=own)
+    else:
+        out = pass_messages(adjacency, first, reduce, None, edge, reverse, first_wins)
+        out = out if root is None else torch.addcmul(out, scale, root)
     return watching(layer, layer.nn, out) if in_dynamo() or may_be_large([out]) else layer.nn(out)
+
+
+def _has_diagonal(adjacency: Adjacency, x: Tensor, scale: Tensor) -> bool:
+    """Whether each node's own row can join the product, which saves a pass each way."""
+    is_square = type(adjacency) is Adjacency and adjacency.num_sources == adjacency.num_targets
+    return (
+        is_square
+        and x.dim() == 2
+        and scale.shape == (1,)
+        and scale.dtype == x.dtype == sum_type(x.dtype)
+    )
 
 
 GIN = Whole(pyg.GINConv, _gin, _why_not_gin, _why_not_layer)
