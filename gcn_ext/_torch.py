@@ -89,6 +89,10 @@ uncompiled = _find(SHORTCUTS, "_disable_dynamo", torch.compiler.disable)
 is_lazy_zero: Callable[[Tensor], bool] = _find(SHORTCUTS, "Tensor._is_zerotensor", _no)
 # The tensor that another is a view of, or None.
 base_of = attrgetter("_base") if _find(SHORTCUTS, "Tensor._base", _no) is not _no else _no
+# A patch of F.linear has run already by the time that a call of it reaches us.
+stock_linear: Callable[..., Tensor] = _find(
+    SHORTCUTS, "_C._nn.linear", torch.ops.aten.linear.default
+)
 stored_indices: Callable[[Tensor], Tensor] = _find(COO, "Tensor._indices")
 stored_values: Callable[[Tensor], Tensor] = _find(COO, "Tensor._values")
 _native_function = _find(SHORTCUTS, "_C._FunctionBase", object)

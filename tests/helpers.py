@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gcn_ext import _native
-from gcn_ext._ops import gather_sum
+from gcn_ext._ops import gather_sum, linear
 from gcn_ext._ops.dispatch import Op
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -70,6 +70,11 @@ def same_function(ours, theirs, *inputs, cancels=False):
         if a is not None:
             assert a.grad.dtype == a.dtype
             close(a.grad, torch.zeros_like(b) if b.grad is None else b.grad, actual.dtype, least)
+
+
+def on_blas(is_preferred):
+    """Chooses what multiplies dense rows, which otherwise depends on the processor."""
+    return mock.patch.object(linear, "prefers_blas", return_value=is_preferred)
 
 
 def reads_are_free(device):

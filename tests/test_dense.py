@@ -5,7 +5,7 @@ from functools import partial, reduce
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import close, same_function
+from helpers import close, on_blas, same_function
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -51,13 +51,14 @@ def test_product(kernel_device, rows, inner, width, dtype, bias, stride, blas):
     weight, addend = torch.randn(width, inner, dtype=dtype), torch.randn(rows, width, dtype=dtype)
     bias = torch.randn(width, dtype=dtype) if bias else None
     assert takes_kernel(x, weight, bias, addend)
-    same_function(
-        lambda x, w, b, more: linear(x, w, b, addend=more, blas=blas),
-        lambda x, w, b, more: F.linear(x, w, b) + more,
-        *(x, weight, bias, addend),
-        cancels=True,
-    )
-    close(linear(x, weight, bias, True, blas=blas), F.linear(x, weight, bias).relu())
+    with on_blas(blas):
+        same_function(
+            lambda x, w, b, more: linear(x, w, b, addend=more),
+            lambda x, w, b, more: F.linear(x, w, b) + more,
+            *(x, weight, bias, addend),
+            cancels=True,
+        )
+        close(linear(x, weight, bias, True), F.linear(x, weight, bias).relu())
 
 
 def test_product_twice_differentiated():

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import random_edges, same_function
+from helpers import on_blas, random_edges, same_function
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,7 +40,7 @@ def test_in_a_product(kernel_device, of_x, of_grad, width, relu, blas, added):
     x, mask = torch.randn(NODES, 45).double() * of_x()[:, None], of_grad()[:, None]
     last = torch.relu if relu else torch.clone
     same_function(
-        lambda x, w, b, more: linear(x, w, b, relu, more, blas) * mask,
+        lambda x, w, b, more: on_blas(blas)(linear)(x, w, b, relu, more) * mask,
         lambda x, w, b, more: (
             last(F.linear(x, w, b) + F.pad(more, (0, 0, 0, NODES - added))) * mask
         ),

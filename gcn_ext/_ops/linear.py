@@ -10,7 +10,7 @@ from torch.autograd import Function
 from .. import _C
 from .._graph.features import Features, SparseFeatures, sparsified
 from .._graph.modes import in_autocast, in_compiler, is_eager
-from .._torch import light_apply
+from .._torch import light_apply, stock_linear
 from .dispatch import Gradients, Op, Tensors
 from .spmm import aggregate
 from .zero_rows import relu_backward
@@ -28,9 +28,8 @@ def linear(
     bias: Tensor | None = None,
     relu: bool = False,
     addend: Tensor | None = None,
-    blas: bool = False,
 ) -> Tensor:
-    """relu?(x @ weight.T + bias + addend). With `blas`, that gets dense rows at any size.
+    """relu?(x @ weight.T + bias + addend).
 
     An addend that is a matrix may lack its last rows, which count as zeros.
     """
@@ -41,13 +40,13 @@ def linear(
     if isinstance(x, Tensor) and takes_kernel(x, weight, bias, addend):
         if x.dim() != 2:
             rows = None if addend is None else addend.flatten(0, -2)
-            out = linear(x.flatten(0, -2), weight, bias, relu, rows, blas)
+            out = linear(x.flatten(0, -2), weight, bias, relu, rows)
             return out.view(*x.shape[:-1], -1)
         sparse = None if in_compiler() else sparsified(x)
         x = sparse if sparse and _C.cpu.is_finite(weight) else x
         if isinstance(x, Tensor):
             missing = 0 if addend is None or in_compiler() else x.shape[0] - addend.shape[0]
-            options = _Product(relu, blas or prefers_blas(weight), missing)
+            options = _Product(relu, prefers_blas(weight), missing)
             return _LINEAR.apply(None, (x, weight, bias, addend), options)
     if isinstance(x, SparseFeatures):
         out = aggregate(
@@ -56,7 +55,7 @@ def linear(
         if addend is None:
             return out
     else:
-        out = torch.nn.functional.linear(x, weight, bias)
+        out = stock_linear(x, weight, bias)
     out = out if addend is None else add_to_first_rows(out, addend)
     return out.relu() if relu else out
 
@@ -141,7 +140,7 @@ class _Linear(Op[None, _Product, Tensor]):
         x, weight, bias, addend = tensors
         if not options.blas or _C.cpu.has_zero_rows(x):
             return _C.cpu.linear(x, weight, bias, addend, options.relu)
-        out = torch.nn.functional.linear(x, weight, bias)
+        out = stock_linear(x, weight, bias)
         if addend is not None:
             out[: addend.shape[0]].add_(addend)
         return out.relu_() if options.relu else out

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
 
@@ -63,15 +62,15 @@ class Chain(NamedTuple):
         return not self.norm and ACTIVATIONS[self.activation] in _FROM_RESULT
 
     def in_steps(self, x: Tensor, *vectors: Any) -> Tensor:
-        """The same from torch's functions, which have higher derivatives."""
+        """The same from torch's ops, which have higher derivatives."""
         if self.norm == BY_COLUMNS:
             x = (x - vectors[0]) * (vectors[1] * vectors[2]) + vectors[3]
         elif self.norm == BY_BATCH:
-            x = F.batch_norm(x, None, None, vectors[2], vectors[3], True, eps=self.eps)
+            x = aten.batch_norm(x, vectors[2], vectors[3], None, None, True, 0, self.eps, False)
         elif self.norm == BY_ROWS:
-            x = F.layer_norm(x, x.shape[-1:], vectors[2], vectors[3], self.eps)
+            x = aten.layer_norm(x, x.shape[-1:], vectors[2], vectors[3], self.eps)
         if name := ACTIVATIONS[self.activation]:
-            x = getattr(F, name)(x, *[self.slope] * (name in ("leaky_relu", "elu")))
+            x = getattr(aten, name)(x, *[self.slope] * (name in ("leaky_relu", "elu")))
         return Chain(rate=self.rate, key=self.key)(x) if self.rate else x
 
 

@@ -17,9 +17,8 @@ from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 from ._points import DynamicEdgeConv, knn_graph, radius_graph
-from ._statistics_layers import WithStatistics
 
-CHANGES.extend([WithStatistics, Converted, Grouped, Summarised, Unpadded])
+CHANGES.extend([Converted, Grouped, Summarised, Unpadded])
 
 __all__ = [
     "DataLoader",

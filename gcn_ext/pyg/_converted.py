@@ -11,6 +11,7 @@ from .._accelerate.plan import PRODUCT, STAND_INS, STOCK, WHOLE, Plan, record_of
 from .._graph.modes import without_own_mode
 from .._stock import Skipped, is_override
 from . import _messages, _product
+from ._aggregations import inspect_aggregations
 from ._convs import whole_of
 from ._convs.whole import Whole
 from ._handover import (
@@ -19,7 +20,6 @@ from ._handover import (
     edges_for_pyg,
     why_messages,
     why_not_reduction,
-    why_pyg,
     why_pyg_for,
 )
 from ._internals import GATHER, PROPAGATES
@@ -49,6 +49,7 @@ class Converted(Change):
     def prepare(module: MessagePassing) -> None:
         for kind, skipped in AGGREGATIONS.items():
             skipped.inspect(kind)
+        inspect_aggregations(module)
         _product.SKIPPED.inspect(type(module))
         for base in type(module).__mro__:
             if is_override(vars(base).get("forward")) and (whole := whole_of(base)):
@@ -78,7 +79,8 @@ def _plan_forward(
     if found is None:
         return _NO_WHOLE
     whole, skipped = found
-    reason = skipped.check(layer)[0] or why_pyg(layer) or whole.why_not_layer(layer)
+    reason = skipped.check(layer)[0] or why_messages(layer) or whole.why_not_aggregation(layer)
+    reason = reason or whole.why_not_layer(layer)
     if reason is None and args is not None:
         reason = whole.why_not_call(layer, *args, **kwargs)
     return Plan(STOCK, reason) if reason else _WHOLE

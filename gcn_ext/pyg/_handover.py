@@ -24,11 +24,6 @@ def reduction_of(layer: MessagePassing) -> str:
     return REDUCTIONS[type(layer.aggr_module)]
 
 
-def why_pyg(layer: MessagePassing) -> str | None:
-    """What holds for any call of the layer as it is now."""
-    return why_messages(layer) or why_not_reduction(layer)
-
-
 def why_messages(layer: MessagePassing) -> str | None:
     if layer.explain or layer.decomposed_layers != 1:
         return "explain mode and decomposed_layers need its messages"

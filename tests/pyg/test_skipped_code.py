@@ -112,8 +112,6 @@ def test_patching_any_function_of_a_call_gives_pygs_result(name, sparse, runs):
     torch.manual_seed(2)
     before, effects = theirs(*arguments), 0
     for owner, attribute in places_of(theirs, arguments):
-        if (name, owner, attribute) == ("PNAConv", F, "linear"):
-            continue  # a known fault: inside a message, a patched F.linear is applied twice
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(owner, attribute, changed(vars(owner)[attribute]))
             print(owner, attribute)

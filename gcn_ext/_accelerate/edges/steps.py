@@ -41,7 +41,7 @@ class Gather(NamedTuple):
 
 
 def concatenate(*parts: Tensor) -> Tensor:
-    return torch.cat(parts, -1)
+    return aten.cat.default(parts, -1)
 
 
 class Interest:

@@ -76,4 +76,6 @@ def _forward(
     return watching(layer, layer.mlp, out) if is_large else layer.mlp(out)
 
 
-GEN = Whole(pyg.GENConv, _forward, _why_not_call, _why_not_layer)
+GEN = Whole(
+    pyg.GENConv, _forward, _why_not_call, _why_not_layer, why_not_aggregation=lambda layer: None
+)

@@ -152,4 +152,6 @@ def _rest(networks: Sequence[nn.Sequential], rows: Tensor) -> Tensor:
     return torch.cat(results, 1)
 
 
-PNA = Whole(pyg.PNAConv, _forward, _why_not_call, _why_not_layer)
+PNA = Whole(
+    pyg.PNAConv, _forward, _why_not_call, _why_not_layer, why_not_aggregation=lambda layer: None
+)

@@ -14,7 +14,7 @@ from ..._native import BACKENDS
 from ..._native.tensors import FLOATS
 from ..._nn.inputs import Size
 from ..._nn.transform import affine_of
-from .._handover import why_pyg_for
+from .._handover import why_not_reduction, why_pyg_for
 
 
 class Whole(NamedTuple):
@@ -28,6 +28,8 @@ class Whole(NamedTuple):
     why_not_call: Callable[..., str | None]
     why_not_layer: Callable[[Any], str | None] = lambda layer: None
     hand_over: Callable[[Any], None] = lambda layer: None  # before PyG runs a call instead
+    # A layer that takes more than a sum, mean, max or min judges that in `why_not_layer`.
+    why_not_aggregation: Callable[[Any], str | None] = why_not_reduction
 
 
 def why_not_inputs(layer: MessagePassing, x: object, graph: Any, size: Size = None) -> str | None:
