@@ -130,6 +130,7 @@ class CpuKernels(Kernels, Protocol):
         x: Tensor,
         grad: Tensor | None,
         vectors: tuple[Tensor | None, ...],
+        keeps_signs: bool,
         /,
     ) -> tuple[Tensor, Tensor, Tensor]: ...
     def relation_product(self, walk: tuple[object, ...], /, *arguments: object) -> Tensor: ...

@@ -168,8 +168,8 @@ for isa in cpu.supported_isas():
                     vectors = tuple(ones(width) for _ in range(4))
                     for stage in range(1, 9):
                         chain = stage // 2 % 4, 0.5, stage, 0.5, stage % 2 / 2, 0
-                        passes = cpu.rowwise(chain, x, None, vectors)[2]
-                        cpu.rowwise(chain, x if passes is None else passes, x, vectors)
+                        passes = cpu.rowwise(chain, x, None, vectors, True)[2]
+                        cpu.rowwise(chain, x if passes is None else passes, x, vectors, True)
                     assert (cpu.moments(x)[0] == 1).all()
                     assert (cpu.linear_gradients(x, x, True, None)[0] == rows).all()
 """

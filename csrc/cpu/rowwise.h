@@ -42,7 +42,7 @@ struct RowwiseArgs {
   const void *mean = {}, *scale = {};   // [width]: the columns' mean, and 1 / their deviation
   const void *weight = {}, *bias = {};  // [width], with any norm
   // [rows, (width + 7) / 8] or null: a bit for each result that is not 0 or less. It is all that
-  // the gradient of a ReLU with dropout reads.
+  // the gradient of a ReLU reads, with or without dropout.
   uint8_t* passes = {};
   void* out = {};   // contiguous
   void* sums = {};  // [2, width]: the gradients of a norm's weight and bias

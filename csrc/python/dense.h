@@ -113,13 +113,15 @@ inline py::tuple linear_gradients(py::handle gradient, py::handle x, bool with_b
 }
 
 // (out, sums, passes) of cpu::RowwiseArgs, whose stages `chain` lists in their order there. A
-// norm's `vectors` are its mean, scale, weight and bias.
+// norm's `vectors` are its mean, scale, weight and bias. A ReLU without a norm that `keeps_signs`
+// gives the passes, and its gradient takes them in place of x.
 inline py::tuple rowwise(const std::tuple<int, double, int, double, double, uint64_t>& chain,
-                         py::handle given, py::handle gradient, const py::tuple& vectors) {
+                         py::handle given, py::handle gradient, const py::tuple& vectors,
+                         bool keeps_signs) {
   using cpu::Activation, cpu::Norm;
   const auto [norm, eps, activation, slope, rate, key] = chain;
   const bool is_forward = gradient.is_none();
-  const bool has_passes = !norm && activation == static_cast<int>(Activation::kRelu) && rate > 0;
+  const bool has_passes = !norm && activation == static_cast<int>(Activation::kRelu) && keeps_signs;
   DenseCall job(has_passes && !is_forward ? gradient : given);
   const Tensor& x = job.x;
   cpu::RowwiseArgs args = {x.dtype(), x.rows,

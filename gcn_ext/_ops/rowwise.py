@@ -19,7 +19,6 @@ Vectors = tuple[Tensor | None, ...]  # a norm's mean, scale, weight and bias
 aten = torch.ops.aten
 # torch keeps the results of these for backward, and not their inputs.
 _FROM_RESULT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "relu": lambda grad, out: aten.threshold_backward(grad, out, 0),
     "tanh": aten.tanh_backward,
     "sigmoid": aten.sigmoid_backward,
 }
@@ -45,21 +44,26 @@ class Chain(NamedTuple):
             return self.in_steps(x, *vectors)
         if route((x, *vectors)) == FUNCTION:
             return _differentiable(self, x, *vectors)
-        return _run(self, x, None, vectors)[0]
+        return _run(self, x, None, vectors, False)[0]
 
     def then(self, later: "Chain") -> "Chain | None":
         """Both in one pass, if the kernel can do that."""
         if self.rate or later.norm or (self.activation and later.activation):
             return None
-        if self.keeps_result and self.activation != RELU:
+        if self.keeps_result:
             return None
         first = later if later.activation else self
         return Chain(self.norm, self.eps, first.activation, first.slope, later.rate, later.key)
 
     @property
     def keeps_result(self) -> bool:
-        """In place of its input. With dropout, it keeps only the result's signs."""
+        """In place of its input."""
         return not self.norm and ACTIVATIONS[self.activation] in _FROM_RESULT
+
+    @property
+    def keeps_signs(self) -> bool:
+        """Only a bit for each result, so that the next layer's backward pass can free that."""
+        return not self.norm and self.activation == RELU
 
     def in_steps(self, x: Tensor, *vectors: Any) -> Tensor:
         """The same from torch's ops, which have higher derivatives."""
@@ -114,20 +118,23 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tens
     )
 
 
-def _run(chain: Chain, x: Tensor, grad: Tensor | None, vectors: Vectors) -> tuple[Tensor, ...]:
+def _run(
+    chain: Chain, x: Tensor, grad: Tensor | None, vectors: Vectors, signs: bool
+) -> tuple[Tensor, ...]:
     shape = (x if grad is None else grad).shape
     if len(shape) == 2:
-        return _C.cpu.rowwise(chain, x, grad, vectors)
+        return _C.cpu.rowwise(chain, x, grad, vectors, signs)
     rows = x if x.dim() == 1 else x.flatten(0, -2)
-    out, *rest = _C.cpu.rowwise(chain, rows, None if grad is None else grad.flatten(0, -2), vectors)
+    grad = None if grad is None else grad.flatten(0, -2)
+    out, *rest = _C.cpu.rowwise(chain, rows, grad, vectors, signs)
     return out.view(shape).detach(), *rest  # a Function's result can be edited unless it is a view
 
 
 class _Rowwise(Function):
     @staticmethod
     def forward(ctx: Any, chain: Chain, x: Tensor, *vectors: Tensor | None) -> Tensor:
-        ctx.chain, (out, _, passes) = chain, _run(chain, x, None, vectors)
-        kept = x if not chain.keeps_result else passes if chain.rate else out
+        ctx.chain, (out, _, passes) = chain, _run(chain, x, None, vectors, chain.keeps_signs)
+        kept = passes if chain.keeps_signs else out if chain.keeps_result else x
         ctx.save_for_backward(kept, *vectors)
         return out
 
@@ -135,12 +142,13 @@ class _Rowwise(Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         chain, kept = ctx.chain, ctx.saved_tensors
         if is_eager(grad, kept[0]) and not torch.is_grad_enabled():
-            d_x, sums, _ = _run(chain, kept[0], grad, kept[1:])
+            d_x, sums, _ = _run(chain, kept[0], grad, kept[1:], chain.keeps_signs)
             of_vectors = () if sums is None else (None, None, sums[0].clone(), sums[1].clone())
             return None, d_x, *of_vectors
-        if chain.keeps_result and chain.rate:
+        if chain.keeps_signs:
             ones = torch.ones(grad.shape, dtype=grad.dtype, device=grad.device)
-            return None, grad * _run(chain, kept[0], ones, ())[0]
+            factors = _run(chain, kept[0], ones, (), True)[0]
+            return None, grad.where(factors != 0, 0) * factors
         if chain.keeps_result:
             return None, _FROM_RESULT[ACTIVATIONS[chain.activation]](grad, kept[0])
         return None, *recomputed_gradients(

@@ -31,7 +31,7 @@ def _may_skip(grad: Tensor, *others: Tensor) -> bool:
 def relu_backward(grad: Tensor, out: Tensor) -> Tensor:
     """The gradient of a ReLU's input, from that of its result `out`."""
     if _may_skip(grad, out):
-        return _C.cpu.rowwise((NO_NORM, 0, RELU, 0, 0, 0), out, grad, ())[0]
+        return _C.cpu.rowwise((NO_NORM, 0, RELU, 0, 0, 0), out, grad, (), False)[0]
     return torch.ops.aten.threshold_backward.default(grad, out, 0)
 
 
@@ -39,7 +39,7 @@ def dropout_backward(grad: Tensor, p: float, key: Tensor) -> Tensor | None:
     """None where dropout's own op would do as well."""
     if not (_may_skip(grad, key) and _C.cpu.has_zero_rows(grad)):
         return None
-    return _C.cpu.rowwise((NO_NORM, 0, 0, 0, p, int(key)), grad, grad, ())[0]
+    return _C.cpu.rowwise((NO_NORM, 0, 0, 0, p, int(key)), grad, grad, (), False)[0]
 
 
 def sum_of_rows(grad: Tensor, dtype: torch.dtype) -> Tensor:

@@ -77,7 +77,9 @@ class Operands:
         with self.saving():
             out = chain(x, *vectors)
         keeps_input = (
-            out.requires_grad and (chain.norm or chain.activation) and not chain.keeps_result
+            out.requires_grad
+            and (chain.norm or chain.activation)
+            and not (chain.keeps_result or chain.keeps_signs)
         )
         if keeps_input and out.is_cpu and not self._recipe_of(x):
             inputs = [t if t is None else self.new(t.detach()) for t in (x, *vectors)]
