@@ -58,7 +58,7 @@ def restore(model: Model) -> Model:
         if changes:
             set_class(module, stock, ())
             RECORDS.pop(module, None)
-        elif isinstance(module, fx.GraphModule):
+        if isinstance(module, fx.GraphModule):
             redirect_graph(module, on=False)
     return model
 

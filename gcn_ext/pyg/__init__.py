@@ -17,8 +17,10 @@ from ._hetero_linear import Grouped
 from ._layers import GCNConv, SAGEConv
 from ._loaders import LinkNeighborLoader, NeighborLoader
 from ._points import DynamicEdgeConv, knn_graph, radius_graph
+from ._sage_sums import Merged
+from ._to_hetero import Rewritten
 
-CHANGES.extend([Converted, Grouped, Summarised, Unpadded])
+CHANGES.extend([Converted, Grouped, Summarised, Unpadded, Merged, Rewritten])
 
 __all__ = [
     "DataLoader",

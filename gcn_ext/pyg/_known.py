@@ -35,5 +35,6 @@ KNOWN = {
     "collation": ["6369e701c4db", "c9f71f275fdb"],
     "InMemoryDataset": ["ce482286b07b", "5640c3ad3e3e"],
     "GPSConv": ["6f390554a6b1", "5b365857987d", "9dafc8c21d4c"],
+    "HeteroConv": ["ff2d321154ee"],
     "templates": ["249f1eebfb19"],
 }

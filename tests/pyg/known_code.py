@@ -14,6 +14,7 @@ from gcn_ext.pyg import (
     _known,
     _messages,
     _product,
+    _sage_sums,
 )
 from gcn_ext.pyg._convs import hgt
 
@@ -28,6 +29,7 @@ def installed():
     found += [(skipped, kind) for kind, skipped in hgt.PARTS.items()]
     found += [(_internals.COLLATION, Data), (_internals.DATASET, InMemoryDataset)]
     found += [(_gps.SKIPPED, pyg.GPSConv)]
+    found += [(_sage_sums.SKIPPED, pyg.HeteroConv)]
     digests = {skipped.name: skipped.inspect(kind).digest for skipped, kind in found}
     return digests | {"templates": _internals.TEMPLATES}
 
