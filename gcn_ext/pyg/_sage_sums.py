@@ -19,7 +19,7 @@ from .._nn.transform import affine_of
 from .._stock import CALL, is_override
 from ._convs.gcn import SAGE
 from ._convs.whole import is_matrix
-from ._handover import reduction_of, why_pyg
+from ._handover import reduction_of, why_messages, why_not_reduction
 from ._internals import STEP_HOOKS, SkippedInPyg
 
 SKIPPED = SkippedInPyg("HeteroConv", methods=["forward"])
@@ -69,7 +69,7 @@ def _planned(layer: Any, x: Any, graph: Any) -> tuple[SageCall, Tensor] | None:
         return None
     if not isinstance(graph, (Tensor, Graph)) or _SKIPPED_CALL.check(layer)[0]:
         return None
-    if why_pyg(layer) or SAGE.why_not_call(layer, x, graph):
+    if why_messages(layer) or why_not_reduction(layer) or SAGE.why_not_call(layer, x, graph):
         return None
     affine = affine_of(layer.lin_l, sources) and affine_of(layer.lin_r, root)
     return affine and (SageCall(layer, sources, graph, reduction_of(layer), affine), root)
