@@ -4,7 +4,7 @@ python benchmarks/small_graphs.py                 all three
 python benchmarks/small_graphs.py million         the loader's time and memory at a million graphs
 python benchmarks/small_graphs.py --cpu-time      on a machine that is busy
 
-The search is raced against pyg-lib where that is installed, and always against cdist with topk.
+The search is raced against cdist with topk, and against PyG's own where its add-on is installed.
 """
 
 import argparse
@@ -154,8 +154,9 @@ def neighbours(clock: Clock) -> None:
     ]
     for function, name, by_cdist, args, options in cases:
         peers = {"cdist": by_cdist}
-        if getattr(torch_geometric.typing, "WITH_KNN", False):
-            peers["pyg-lib"] = getattr(nn, function)
+        for add_on, flag in (("torch-cluster", "WITH_TORCH_CLUSTER"), ("pyg-lib", "WITH_KNN")):
+            if getattr(torch_geometric.typing, flag, False):
+                peers = {"cdist": by_cdist, add_on: getattr(nn, function)}
         ours = partial(getattr(pyg, function), *args, **options)
         for peer, run in peers.items():
             check_edges(run(*args, **options), ours())

@@ -107,9 +107,14 @@ def test_the_signatures_are_pygs(name):
     ]
 
 
-@pytest.mark.skipif(not getattr(torch_geometric.typing, "WITH_KNN", False), reason="needs pyg-lib")
+@pytest.mark.skipif(
+    not any(
+        getattr(torch_geometric.typing, f"WITH_{name}", 0) for name in ("KNN", "TORCH_CLUSTER")
+    ),
+    reason="needs pyg-lib or torch-cluster",
+)
 @pytest.mark.parametrize("loop", [False, True])
-def test_against_pyg_lib(loop):
+def test_against_pygs_add_on(loop):
     x, batch = torch.rand(300, 3, dtype=torch.float64), torch.arange(300) // 70
     assert torch.equal(knn_graph(x, 7, batch, loop), nn.knn_graph(x, 7, batch, loop))
     found, expected = (
