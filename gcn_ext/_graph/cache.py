@@ -57,12 +57,11 @@ def _candidate(key: Key) -> Topology | None:
 
 def _keep(key: Key, indices: Tensor, topology: Topology, like: Topology | None) -> Topology:
     global _added
-    entry = _entries.pop(key, None)
-    if not (entry and entry.topology is topology):
+    entry, storage = _entries.pop(key, None), indices.untyped_storage()
+    # The storage of a worker's batch may outlive its memory, whose address the next batch takes.
+    if not (entry and entry.topology is topology and entry.storage() is storage):
         forget = _entries.pop  # bound now, as the module may be gone when a tensor dies at exit
-        entry = _Entry(
-            weakref.ref(indices.untyped_storage(), lambda _: forget(key, None)), topology
-        )
+        entry = _Entry(weakref.ref(storage, lambda _: forget(key, None)), topology)
     _entries[key] = entry
     if len(_entries) > _CAPACITY:
         _entries.popitem(last=False)
