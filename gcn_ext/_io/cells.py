@@ -27,6 +27,11 @@ def whole_number(cell: str) -> int | None:
     return int(value) if value == int(value) else None
 
 
+def are_counted(cells: list[str]) -> bool:
+    """Whether they are 0, 1, 2 and so on, as pandas calls columns without names."""
+    return len(cells) > 1 and cells == [str(i) for i in range(len(cells))]
+
+
 def has_decimal(mark: str, cells: Iterable[str]) -> bool:
     """Whether any cell, such as 0,5 or 12,75 kg, proves that `mark` is the decimal mark."""
     ones, fraction = f"[^{mark}a-zA-Z]*", rf"[{mark}](\d\d?|\d{{4,}})"

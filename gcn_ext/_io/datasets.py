@@ -89,12 +89,17 @@ def _of_attributes(ids: Any, attributes: list[dict[str, Any]], columns: Columns)
     """Reads a graph's node attributes as a table. Lists and records are left out."""
     plain = [{k: v for k, v in a.items() if isinstance(v, str | int | float)} for a in attributes]
     frame = require("pandas", "reading node attributes").DataFrame(plain, dtype=object)
+    chosen = {*columns.roles, *columns.trained_roles}
     for name in frame:  # most tools keep the text that they draw under "label" or "name"
         is_name = name.lower() in ("label", "name") and 2 * frame[name].nunique() > len(frame)
-        if name.lower() == "id" or (is_name and name not in columns.roles):
+        if name.lower() == "id" or (is_name and name not in chosen):
             del frame[name]
     frame.insert(0, "id", ids)
-    columns = columns._replace(id_column=columns.id_column or 0)
+    trained = columns.trained_roles[0]
+    id_column = columns.id_column or (trained if trained in frame else 0)
+    # Where an attribute names the nodes, the file's own numbers are no feature.
+    ignore = [*columns.ignore, *["id"] * (id_column not in (0, "0", "id"))]
+    columns = columns._replace(id_column=id_column, ignore=ignore)
     return node_table.read_nodes(sheets.FrameTable(frame.infer_objects()), columns, False)
 
 

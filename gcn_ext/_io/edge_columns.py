@@ -5,7 +5,7 @@ import warnings
 
 from .._words import listed
 from . import layout
-from .cells import GROUPED_NUMBER, is_number, name_key, whole_number
+from .cells import GROUPED_NUMBER, are_counted, is_number, name_key, whole_number
 from .records import Options
 from .table import Table
 
@@ -43,9 +43,11 @@ def start(table: Table, options: Options) -> bool:
         table.start(first, None)
         numeric, below = any(map(is_number, table.sample[0])), table.sample[1:]
         counts = [sum(is_number(row[i]) for row in below) for i in range(len(table.first.cells))]
-        # Words above a column of numbers are a header.
-        if not options.header and (numeric or 2 * max(counts) <= len(below)):
-            return numeric or not below
+        # Words above a column of numbers are a header, and so is pandas' ",0,1".
+        corner, *names = cells = table.first.cells
+        is_header = options.header or (not corner and are_counted(names))
+        if not is_header and (numeric or 2 * max(counts) <= len(below)):
+            return (numeric and not are_counted(cells)) or not below
         table.start(first + 1, table.first)
     return True
 

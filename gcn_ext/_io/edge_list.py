@@ -18,6 +18,11 @@ _LEADING_ZERO = re.compile(rb"0(?<![\w.:/+-]0)\d")
 # comment only in a file whose cells are separated by spaces.
 _COMMENT_AFTER_NUMBERS = re.compile(rb"(?m)^([-+\d.,; \t]*\d)[ \t]+[#%].*")
 _COMMENT_AFTER_NAMES = re.compile(rb'[ \t][#%][ \t][^"\n]*(?=\n)')
+# How KONECT and SNAP say, in the first line, what kind of graph follows.
+_DECLARED = re.compile(r"% *(sym|asym|bip)\b|# *(Undirected) graph\b")
+# Excel shortens long numbers to 1.23457E+17, and a float holds only 16 digits.
+_ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+1[1-5]|\d([.,]\d+)?[eE]\+(1[6-9]|[2-9]\d)")
+_GAPS = {"NULL", "NaN", "\\N", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 _IS_UNDIRECTED = {"directed": False, "undirected": True, "mutual": True, "": False}
 
 
@@ -30,10 +35,11 @@ def read_edges(table: Table, options: Options, known: Array | None = None) -> Ed
             table.text = _COMMENT_AFTER_NAMES.sub(b"", table.text)
         table.head = layout.head(table.text, table.separator)
     header_is_certain = edge_columns.start(table, options)
-    konect = re.findall(r"^% *(sym|asym|bip)\b", "".join(c for _, c in table.comments[:1]))
+    found = _DECLARED.match(table.comments[0][1]) if table.comments else None
+    kind = found[1] or "sym" if found else ""
     weight = edge_columns.named_weight(table, options)
     ends_are_named = edge_columns.is_named(table.names)
-    named = bool(konect) or weight is not None or ends_are_named
+    named = bool(kind) or weight is not None or ends_are_named
     if not options.names_an_end:
         edge_columns.refuse_adjacency_list(table)
     if matrix := text_matrix.read_edges(table, options, looks_like_list=named):
@@ -48,7 +54,9 @@ def read_edges(table: Table, options: Options, known: Array | None = None) -> Ed
     used = ends if weight is None else [*ends, weight]
     # Without a header, a row may end in further cells if the options show that none is needed.
     is_ragged = options.weight is False or None not in (options.source, options.target)
-    index, ids = _read_ends(table, ends, only=used if is_ragged and not table.header else None)
+    index, ids = _read_ends(table, ends, used if is_ragged and not table.header else None, options)
+    if options.header is None and not table.header:
+        _check_sizes(table, index, options)
     # Among names, "Total" may be a node.
     if 0 not in ends or is_number(table.sample[0][0]) or "" in ids[index[:, -1]].tolist():
         table.flag_sums()
@@ -67,19 +75,21 @@ def read_edges(table: Table, options: Options, known: Array | None = None) -> Ed
     if unused := [table.name(i) or "row numbers" for i in range(table.width) if i not in used]:
         reading += f"; left out: {listed(unused)}"
     edges = Edges(index, values, (len(ids), len(ids)), False, ids, reading)
-    edges = mirrored(_with_sides(edges, table, ends, options, konect), both_ways)
+    edges = mirrored(_with_sides(edges, table, ends, options, kind == "bip"), both_ways)
 
     def flag(unknown: Array, problem: str) -> None:
         table.flag(ends, unknown[:, : len(table)], f"is not an id in the node table; {problem}")
         table.check()
 
     edges = matched(edges, known, options, flag)
-    if konect == ["sym"]:
-        return symmetrized(edges)._replace(reading=f"{reading}; undirected, as line 1 says")
+    if kind == "sym":
+        return symmetrized(edges)._replace(reading=f"{reading}; undirected, as the file says")
     return edges
 
 
-def _read_ends(table: Table, ends: list[int], only: list[int] | None) -> tuple[Array, Array]:
+def _read_ends(
+    table: Table, ends: list[int], only: list[int] | None, options: Options
+) -> tuple[Array, Array]:
     """The edges as [2, E] places in the sorted ids, and those ids."""
     if all(table.sample[0][end].isdigit() for end in ends) and not _LEADING_ZERO.search(table.text):
         table.parse([], only)
@@ -95,6 +105,9 @@ def _read_ends(table: Table, ends: list[int], only: list[int] | None) -> tuple[A
     table.parse(ends, only)
     (sources, first), (targets, second) = map(table.distinct, ends)
     values = np.array(first + second, dtype=object)
+    if not options.exact_ids and (rounded := next(filter(_ROUNDED.fullmatch, values), None)):
+        fix = f"export the ids again as text, or pass {options.hint('exact ids')}"
+        raise ValueError(f"the id {shown(rounded)} may be rounded, which merges nodes; {fix}")
     if all(whole_number(name) is not None for name in values):
         values = np.array([*map(whole_number, values)], dtype=object)
         fits = values.min() >= -(2**63) and values.max() < 2**63
@@ -115,13 +128,13 @@ def _undirected_rows(table: Table) -> tuple[Array | bool, list[int]]:
 
 
 def _with_sides(
-    edges: Edges, table: Table, ends: list[int], options: Options, konect: list[str]
+    edges: Edges, table: Table, ends: list[int], options: Options, is_bipartite: bool
 ) -> Edges:
     """Keeps user 1 and film 1 apart, where the sources and the targets are numbered separately."""
     table.check()
     ids, names = np.asarray(edges.node_ids), [table.names[i] for i in ends] if table.names else []
     declared = re.findall(r":(?:START|END)_ID\((\w+)\)", "".join(names))
-    said: bool | None = konect == ["bip"] or len(set(declared)) == 2
+    said: bool | None = is_bipartite or len(set(declared)) == 2
     if not said and not declared and not edge_columns.are_one_kind(names):
         said = None
     sides = declared if len(declared) == 2 else names or ["left", "right"]
@@ -154,12 +167,21 @@ def _suspicious_ids(ids: Array) -> str | None:
     """Describes ids that look like slips. They may be right: hashes can differ by case."""
     seen: dict[str, str] = {}
     words = {name for name in ids if not (name.isascii() and name.isdigit())}
-    if odd := words if 5 * len(words) < len(ids) else words & {"NULL", "NaN", "\\N", "#N/A"}:
+    if odd := words if 5 * len(words) < len(ids) else words & _GAPS:
         return f"{listed(sorted(odd), 3)} may stand for a gap or a slip"
     for name in ids:
         if (twin := seen.setdefault(folded(name), name)) != name:
             return f"the ids {shown(twin)} and {shown(name)} may be one node or two"
     return None
+
+
+def _check_sizes(table: Table, index: Array, options: Options) -> None:
+    """Many programs write the numbers of nodes and edges first. Among few edges it is chance."""
+    nodes, edges = table.sample[0][:2]
+    may_count = len(table) > 10 and edges == str(len(table) - 1) and nodes.isdecimal()
+    if may_count and int(nodes) >= len(np.unique(index[:, 1:])):
+        fix = f"start it with # or, for an edge, pass {options.hint('no header')}"
+        raise ValueError(f"line {table.first.line} may count the nodes and the edges; {fix}")
 
 
 def _check_header(table: Table, index: Array, ids: Array, certain: bool, options: Options) -> None:

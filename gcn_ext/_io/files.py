@@ -24,7 +24,7 @@ _READ = {
     "mtx": rb"\s*%+ ?MatrixMarket",
     "graphml": rb"(?s)\s*(<[?!].*)?<graphml",
     "gexf": rb"(?s)\s*(<[?!].*)?<gexf",
-    "gml": rb"\s*((#|Creator\s|Version\s).*\n\s*)*graph\s*\[",
+    "gml": rb"\s*((#|Creator\b|Version\b).*\n\s*)*graph\s*\[",
     "pajek": rb"\s*(%.*\n\s*)*\*(vertices|network)\s",
 }
 _REFUSED = {

@@ -40,10 +40,8 @@ def read(kind: str, data: bytes, options: Options) -> tuple[Edges, list[dict[str
 
     defaults = graph.graph.get("edge_default", {})
     keys = sorted({key for *_, own in links for key in own}.union(defaults))
-    key, weight = (
-        weight_among(keys) if options.weight is None or options.weight is True else options.weight,
-        None,
-    )
+    key = weight_among(keys) if options.weight is None or options.weight is True else options.weight
+    weight = None
     if key is not None and key is not False:
         if key not in keys:
             raise ValueError(f"the edges have no attribute {key!r}; they have {listed(keys)}")
@@ -61,7 +59,19 @@ def _xml(nx: Any, data: bytes, kind: str) -> Any:
     # Gephi has given GEXF more namespaces than networkx knows.
     data = re.sub(rb"(www\.)?gexf\.net/1\.[23](draft)?", b"www.gexf.net/1.2draft", data.lstrip())
     tags: list[str] = []
-    files.check_xml(io.BytesIO(data), lambda tag, _: tags.append(tag))
+    key: dict[str, str] = {}
+
+    def note(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal key
+        tags.append(tag)
+        key = attributes if tag == "key" else key
+        # networkx would make up a node called None, and drop such a default.
+        if tag == "edge" and not {"source", "target"} <= {*attributes}:
+            raise ValueError(f"edge {tags.count('edge')} lacks its source or its target")
+        if tag == "default" and key and key.get("for", "all") == "all":
+            raise ValueError(f'the key {key.get("id")} has a default; give it for="edge" or "node"')
+
+    files.check_xml(io.BytesIO(data), note)
     graph = (nx.read_gexf if kind == "gexf" else nx.read_graphml)(io.BytesIO(data))
     if len(graph) < tags.count("node") or graph.number_of_edges() < tags.count("edge"):
         raise ValueError("it holds several or nested graphs, or repeats an id; save one flat graph")
@@ -77,9 +87,10 @@ def _gml(nx: Any, data: bytes, kind: str) -> Any:
 
 def _adjlist(nx: Any, data: bytes, kind: str) -> Any:
     text = re.sub(r"(?m)(^|[ \t])[#%].*", "", data.decode())
-    if re.fullmatch(r'[\d\s,;:"\[\]]*', text) and not re.search(r"\d:\d", text):
+    has_weights = re.search(r"\d:\d|\d[,;]\d+[ \t]+\d+[,;]\d", text)  # as 1 2:5 or 1 2,5 3,7
+    if re.fullmatch(r'[\d\s,;:"\[\]]*', text) and not has_weights:
         text = re.sub(r"[^\d\n]", " ", text)
-    elif odd := re.search(r"(?m)[,;\"]|:\s|^(?=.*\t).*\S \S|(?<!\S)\d+[.:]\d+(?!\S)", text):
+    elif odd := re.search(r"(?m)[,;\"{]|:\s|^(?=.*\t).*\S \S|(?<!\S)\d+[.:]\d+(?!\S)", text):
         line = text.count("\n", 0, odd.start()) + 1
         raise ValueError(f"line {line} must hold only ids, without weights, separated by spaces")
     lines = filter(str.strip, text.split("\n"))
@@ -96,6 +107,8 @@ def _pajek(nx: Any, data: bytes, kind: str) -> Any:
                 if cells and section == "*vertices":
                     if len(graph):
                         raise ValueError("a second network or a partition starts; remove it")
+                    if not "".join(cells[1:2]).isdecimal():
+                        raise ValueError("*Vertices must be followed by their number")
                     files.check_expansion(_BYTES_PER_NODE * int(cells[1]), len(data))
                     graph.add_nodes_from(range(1, int(cells[1]) + 1))
                 continue
@@ -108,9 +121,9 @@ def _pajek(nx: Any, data: bytes, kind: str) -> Any:
             if section == "*vertices":  # a number, a label, x, y, a shape, and then named values
                 names, values = ["label", *cells[5::2]], cells[1:2] + cells[6::2]
                 graph.nodes[node].update(zip(names, values, strict=False))
-            weight = (
-                {"weight": cells[2]} if count == 2 < len(cells) and not cells[2].isalpha() else {}
-            )
+            # A word in the weight's place starts the edge's style, as in "c Blue".
+            is_weighted = count == 2 < len(cells) and not re.match(r"(?i)(?!na|inf)[a-z]", cells[2])
+            weight = {"weight": cells[2]} if is_weighted else {}
             for other in others:
                 pairs = [(node, other), (other, node)][: 1 + ("edges" in section and node != other)]
                 graph.add_edges_from(pairs, **weight)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cells import is_number, name_key, whole_number
+from .cells import are_counted, is_number, name_key, whole_number
 from .labels import read_labels, read_split
 from .layout import rows
 from .records import Array, NodeData
@@ -133,11 +133,16 @@ def _starts_with_header(table: Table, columns: Columns, known: set[str]) -> bool
     """Decides about a first row that may have no known name. It raises if in doubt."""
     top, *below = table.sample
     numbers = [cell for cell in top if is_number(cell)]
-    # pandas calls its columns 0, 1, 2, and a label recurs where a name does not.
-    counted = len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
-    recurs = len(top) == 2 and any(row[1] == top[1] for row in below)
-    if not recurs and (counted or not numbers or known.intersection(map(name_key, top))):
+    recurs = len(top) == 2 and any(row[1] == top[1] for row in below)  # as a label, unlike a name
+    if not recurs and known.intersection(map(name_key, top)):
         return True
+    if not recurs and (not numbers or are_counted(numbers)):
+        above_words = len(top) == 2 and below and not any(is_number(row[1]) for row in below)
+        if above_words and top[0] and not ID_NAME.search(top[0]):
+            fix = "say which with --header or --no-header"
+            raise ValueError(f"line {table.first.line} may be a header or a node's label; {fix}")
+        if len(numbers) != 2:
+            return True
     is_labels = len(top) == 2 and all(whole_number(cell) is not None for cell in numbers)
     if not is_labels and not str(columns.label_column).isdecimal():
         fix = "add one, such as id,label,f1,f2, or pass --header or --no-header"

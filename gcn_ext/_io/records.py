@@ -14,6 +14,7 @@ Split = tuple[Indices, Indices, Indices]
 # How a user makes each choice: in Python, and with the command's flags.
 _HINTS = {
     "header": ("header=True or header=False", "--edge-header or --no-edge-header"),
+    "no header": ("header=False", "--no-edge-header"),
     "ends": ("source= and target=", "--source-column and --target-column"),
     "weight": ("weight=", "--weight-column"),
     "no weight": ("weight=False", "--weight-column none"),

@@ -10,6 +10,8 @@ from itertools import islice
 from typing import Any
 from xml.parsers.expat import ExpatError
 
+import numpy as np
+
 from .._extras import require
 from .._words import listed
 from . import files
@@ -25,7 +27,7 @@ _MOST_ROWS, _MOST_CELLS = 2**20, 10**8  # of a sheet
 def opened(kind: str, data: bytes, options: Options, content: str) -> Table:
     """`content` is "nodes" or "edges"."""
     if kind == "parquet":
-        return FrameTable(_parquet(data))
+        return FrameTable(_parquet(data, content))
     return Table(_sheet(data, options, content), ",") if kind == "xlsx" else Table(data)
 
 
@@ -58,7 +60,7 @@ class FrameTable(Table):
             yield from (Row(n, self.texts(cells)) for n, cells in enumerate(block, first + 1))
 
 
-def _parquet(data: bytes) -> Any:
+def _parquet(data: bytes, content: str) -> Any:
     parquet = require("pyarrow.parquet", "reading Parquet", "parquet")
     require("pandas", "reading Parquet", "parquet")
     with files.parsing("the Parquet file"):
@@ -79,8 +81,12 @@ def _parquet(data: bytes) -> Any:
     if nested := [name for name in fields.names if name not in flat]:
         warnings.warn(f"{listed(nested)}: columns of lists or records are left out", stacklevel=2)
     # pandas keeps its index apart. It counts as it would in a CSV file, unless it numbers the rows.
-    if any(frame.index.names) or frame.index.dtype.kind != "i":
-        return frame.reset_index(names=[n or "" for n in frame.index.names], allow_duplicates=True)
+    # Numbers out of order are ids, except in an edge list, where a filter has left them.
+    index = frame.index
+    are_ids = content == "nodes" or {*map(str, index[: frame.shape[1] + 1])} == {*map(str, frame)}
+    is_moved = are_ids and not np.array_equal(index, np.arange(len(index)))
+    if any(index.names) or index.dtype.kind != "i" or is_moved:
+        return frame.reset_index(names=[n or "" for n in index.names], allow_duplicates=True)
     return frame
 
 

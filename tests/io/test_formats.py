@@ -160,6 +160,23 @@ def test_node_attributes_are_the_node_table(nx, tmp_path, kind):
         np.testing.assert_array_equal(nodes.features["age"], [np.nan, *np.arange(1, 34) / 4])
 
 
+def test_an_attribute_can_name_the_nodes(nx, tmp_path):
+    graph = nx.path_graph(2)
+    nx.set_node_attributes(graph, {0: {"name": "Cy", "club": 1}, 1: {"name": "Al", "club": 2}})
+    nx.write_graphml(graph, tmp_path / "g")
+    for choice in ({"id_column": "name"}, {"trained_roles": ("name", None, None)}):
+        nodes = load_nodes(tmp_path / "g", label_column="club", **choice)
+        assert (nodes.ids.tolist(), nodes.feature_names) == (["Cy", "Al"], [])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_an_index_of_numbers_names_the_rows(tmp_path, suffix):
+    save(pd.DataFrame({"label": ["a", "b"]}, [7, 3]), path := tmp_path / f"t{suffix}")
+    assert load_nodes(path).ids.tolist() == ["7", "3"]
+    save(pd.DataFrame([[0, 5, 0], [0, 0, 0], [0, 0, 0]], [3, 2, 1], ["1", "2", "3"]), path)
+    assert edges(load_graph(path, source="rows")) == [("3", "2", 5)]
+
+
 GRAPHML = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">{}</graphml>'
 GRAPH = '<graph edgedefault="directed"><node id="a"/><node id="b"/>{}</graph>'
 EDGE = '<edge source="a" target="b">{}</edge>'
@@ -194,6 +211,12 @@ def test_graph_files_of_other_tools(nx, load, name, text, expected):
     ("name", "text", "message"),
     [
         ("g.adjlist", "1 2:0.5 3:1", "line 1 must hold only ids"),
+        ("g.adjlist", "1 2,5 3,7 / 2 1,5", "line 1 must hold only ids"),
+        ("g.adjlist", "0 1 / 1 {} / 1 0", "line 2 must hold only ids"),
+        ("g.xml", GRAPHML.format(GRAPH.format('<edge source="a"/>')), "edge 1 lacks"),
+        ("g.xml", GRAPHML.format(KEY.replace("edge", "all") + GRAPH.format("")), "has a default"),
+        ("g.net", "*Vertices / *Arcs", "line 1: .*their number"),
+        ("g.net", "*Vertices 2 / *Arcs / 1 2 nan", "is nan"),
         ("g.adjlist", "a b / New York\tRome", "line 2 must hold only ids"),
         ("g.xml", GRAPHML.format(GRAPH.format("") + GRAPH.format(EDGE.format(""))), "several"),
         ("g.xml", GRAPHML.format(GRAPH)[:-20], "GraphML file: .*line 1"),

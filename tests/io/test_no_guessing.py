@@ -61,6 +61,11 @@ TRIPLES = "ann,likes,bob / bob,knows,cy"
         ("~id,~from,~to,~label,cost:Float / e1,a,b,knows,2", {"weight": "cost"}, [("a", "b", 2)]),
         (":START_ID(User),:END_ID(Film) / 1,1", {}, [("User:1", "Film:1")]),
         ("% sym unweighted / 1 2", {}, [(1, 2), (2, 1)]),
+        ("# Undirected graph: x / # FromNodeId\tToNodeId / 1\t2", {}, [(1, 2), (2, 1)]),
+        ("# Directed graph (each unordered pair of nodes is saved once) / 1\t2", {}, [(1, 2)]),
+        (",0,1 / 0,5,6 / 1,6,7 / 2,7,5", {}, [(5, 6), (6, 7), (7, 5)]),
+        ("0,1 / a,b", {"header": True}, [("a", "b")]),
+        ("1e+05,1.2e+07", {}, [(100_000, 12_000_000)]),
         ("% asym positive / 1 2 3", {}, [(1, 2, 3)]),
         ("source|target / 1|2", {}, [(1, 2)]),
         ("gi|1 gi|2 / gi|2 gi|3", {}, [("gi|1", "gi|2"), ("gi|2", "gi|3")]),
@@ -135,7 +140,14 @@ def test_an_unused_column_of_numbers_is_pointed_out(load):
 
 @pytest.mark.parametrize(
     ("text", "nodes"),
-    [("source,target / ann,NULL", 2), ("ann,bob / bob,Ann", 3), ("1 2 / 3 4 / 5 6 / 6 n/a", 7)],
+    [
+        ("source,target / 1.23457E+11,2", 2),
+        ("1,1.2345678901234568e+18", 2),
+        ("from,to / a,#REF!", 2),
+        ("source,target / ann,NULL", 2),
+        ("ann,bob / bob,Ann", 3),
+        ("1 2 / 3 4 / 5 6 / 6 n/a", 7),
+    ],
 )
 def test_ids_that_look_like_slips_are_asked_about(load, text, nodes):
     with pytest.raises(ValueError, match="exact_ids=True"):
@@ -178,6 +190,9 @@ def test_an_asymmetric_matrix_needs_its_direction(load):
         ("source,target,weight / ,,kg / 1,2,3", "line 2, column 'weight': 'kg'.*row of units"),
         ("source,target / id,id / 1,2", "line 2.*row of units"),
         ("source,target,weight / a,b,1 / b,c,2 / Total,,3", "line 4 looks like a row of sums"),
+        ("0,1,2 / a,b,0.5 / b,c,1.5", "line 1.*may be a header or an edge"),
+        ("12 11" + "".join(f" / {i} {i + 1}" for i in range(11)), "line 1 may count the nodes"),
+        ("Creator / " * 200, "one cell"),
         ("c roads / p sp 2 1 / a 1 2 5", "DIMACS"),
         ("tx_id,source,target / 1,1,2 / Total,1,2", "line 3 looks like a row of sums"),
         (",a,b / a,0,x / b,1,2", "line 2, column 'b': 'x'"),
@@ -248,3 +263,11 @@ def test_edges_beside_a_table(tmp_path, text, expected):
     (tmp_path / "n.csv").write_text("customer_id,name\na,1\nb,2\nc,3\n")
     (tmp_path / "e.csv").write_text(text)
     assert load_nodes(tmp_path / "n.csv", tmp_path / "e.csv").edge_index.tolist() == expected
+
+
+@pytest.mark.parametrize("first", ["ann red", "0 1"])
+def test_the_first_row_of_a_file_of_labels(tmp_path, first):
+    (path := tmp_path / "n.csv").write_text(f"{first}\nbob blue\ncy blue\n")
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        load_nodes(path, label_column=1)
+    assert load_nodes(path, header=False).ids.tolist() == [first.split()[0], "bob", "cy"]
