@@ -74,7 +74,7 @@ def same_function(ours, theirs, *inputs, cancels=False):
 
 def on_blas(is_preferred):
     """Chooses what multiplies dense rows, which otherwise depends on the processor."""
-    return mock.patch.object(linear, "prefers_blas", lambda weight: is_preferred)
+    return mock.patch.object(linear, "prefers_blas", mock.Mock(return_value=is_preferred))
 
 
 def reads_are_free(device):
