@@ -177,6 +177,15 @@ def saved_tensor_hooks() -> tuple[Any, Any] | None:
     return _saved_tensor_hooks(True)
 
 
+def can_swap(tensor: Tensor) -> bool:
+    """Not while C++ has a weak reference to it, as the profiler does when it records shapes."""
+    try:
+        swap_insides(tensor, tensor)
+    except RuntimeError:
+        return False
+    return True
+
+
 def has_gradient_hooks(tensor: Tensor) -> bool:
     return bool(tensor._backward_hooks) or tensor.retains_grad
 

@@ -271,6 +271,14 @@ def test_an_expanded_tensor_has_its_gradient(shown, early):
     same_results(*pair(source), inputs())
 
 
+def test_under_a_profiler_that_records_shapes():
+    ours, theirs = pair()
+    with torch.profiler.profile(record_shapes=True):
+        for source in (ON_EDGES[7], ON_NODES[-1], "F.relu(m.batch(e)).t()", "m.layer(e).view(-1)"):
+            ours.source = theirs.source = source
+            same_results(ours, theirs, inputs())
+
+
 def test_forces_inside_the_model():
     energy = "d = x[row] - x[col]; y = m.net(torch.cat([d, x[row]], 1)).square().sum(); "
     for wanted in ("x", "d"):

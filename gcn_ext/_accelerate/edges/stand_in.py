@@ -166,6 +166,11 @@ def become_ordinary(
                 )
             else:  # in inference mode, views do not keep their base alive
                 news[place] = (value if base is None else base).view(old.shape)
+    if not all(
+        _torch.can_swap(olds[place]) and _torch.can_swap(new) for place, new in news.items()
+    ):
+        contents.is_pinned, contents.computed = True, value
+        return
     contents.interest.tensors = []
     for place, new in news.items():
         old = olds[place]

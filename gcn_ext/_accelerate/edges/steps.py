@@ -130,6 +130,7 @@ class Contents:
         "computed",
         "context",
         "interest",
+        "is_pinned",
         "is_read",
         "real",
         "step",
@@ -141,6 +142,7 @@ class Contents:
         tape.interests.append(self.interest)
         self.real: Tensor | None = None  # the values, computed as written
         self.is_read = False  # whether a gradient may come that belongs to this stand-in
+        self.is_pinned = False  # whether torch has refused to make it an ordinary tensor
         self.become(step)
 
     def become(self, step: Step) -> None:

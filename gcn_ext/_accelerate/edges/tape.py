@@ -132,7 +132,9 @@ class Tape:
         if type(x) is not StandIn or not x.linked or x.contents.real is not None:
             return
         contents, step = x.contents, x.contents.step
-        if x.requires_grad and (contents.is_read or contents.interest.is_shown):
+        if contents.is_pinned or (
+            x.requires_grad and (contents.is_read or contents.interest.is_shown)
+        ):
             return
         if not is_eager() or (x.requires_grad and contents.context != Context.now()):
             return
