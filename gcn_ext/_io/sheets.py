@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -65,19 +64,24 @@ def _parquet(data: bytes, content: str) -> Any:
     require("pandas", "reading Parquet", "parquet")
     with files.parsing("the Parquet file"):
         about = parquet.read_metadata(io.BytesIO(data))
+        # The metadata of single chunks is not asked for: if it is damaged, pyarrow aborts.
+        width = sum(max(8, column.length) for column in about.schema)
         groups = map(about.row_group, range(about.num_row_groups))
-        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-        size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+        size = sum(max(group.total_byte_size, width * group.num_rows) for group in groups)
         files.check_expansion(size, len(data))
         fields = about.schema.to_arrow_schema()
         flat = [field.name for field in fields if not field.type.num_fields]
-        # As a dictionary, a text that is stored once is also held once. Other kinds are measured.
-        kinds = [(c.path_in_schema, f"{c.physical_type} {c.encodings}") for c in chunks]
-        other = {name for name, kind in kinds if re.search(r"DELTA\w*_BYTE|FIXED", kind)} & {*flat}
-        file = parquet.ParquetFile(io.BytesIO(data), read_dictionary=[*{*flat} - other])
-        for batch in file.iter_batches(1024, columns=[*other]) if other else ():
-            files.check_expansion(size := size + batch.nbytes, len(data))
-        frame = file.read(flat).to_pandas(integer_object_nulls=True)
+        # As a dictionary, a text that is stored once is also held once.
+        file = parquet.ParquetFile(io.BytesIO(data), read_dictionary=flat)
+        try:
+            table = file.read(flat)
+        except OSError:  # text that is stored as differences cannot be read so, and is measured
+            packed = [name for name in flat if _is_readable(file, name)]
+            file = parquet.ParquetFile(io.BytesIO(data), read_dictionary=packed)
+            for batch in file.iter_batches(1024, columns=[*{*flat} - {*packed}]):
+                files.check_expansion(size := size + batch.nbytes, len(data))
+            table = file.read(flat)
+        frame = table.to_pandas(integer_object_nulls=True)
     if nested := [name for name in fields.names if name not in flat]:
         warnings.warn(f"{listed(nested)}: columns of lists or records are left out", stacklevel=2)
     # pandas keeps its index apart. It counts as it would in a CSV file, unless it numbers the rows.
@@ -88,6 +92,12 @@ def _parquet(data: bytes, content: str) -> Any:
     if any(index.names) or index.dtype.kind != "i" or is_moved:
         return frame.reset_index(names=[n or "" for n in index.names], allow_duplicates=True)
     return frame
+
+
+def _is_readable(file: Any, column: str) -> bool:
+    with suppress(OSError):
+        return file.read([column]) is not None
+    return False
 
 
 def _sheet(data: bytes, options: Options, content: str) -> bytes:

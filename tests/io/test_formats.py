@@ -123,6 +123,14 @@ def test_parquet_keeps_large_ids_and_names_the_row_at_fault(tmp_path):
         load_graph(tmp_path / "e.parquet")
 
 
+def test_parquet_whose_schema_contradicts_its_chunks(tmp_path):
+    save(pd.DataFrame({"src": ["a"], "dst": ["b"]}), path := tmp_path / "e.parquet")
+    optional, required = b"\x25\x02\x18\x03src", b"\x25\x00\x18\x03src"
+    path.write_bytes(path.read_bytes().replace(optional, required))
+    with pytest.raises(ValueError, match="cannot read the Parquet file"):
+        load_graph(path)
+
+
 def test_parquet_with_text_stored_as_differences(tmp_path):
     frame = pd.DataFrame({"src": ["ann", "anna"], "dst": ["bob", "ann"]})
     encodings = {"src": "DELTA_BYTE_ARRAY", "dst": "DELTA_LENGTH_BYTE_ARRAY"}
