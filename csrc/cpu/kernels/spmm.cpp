@@ -152,10 +152,11 @@ class ColumnBlock {
 
 template <class Columns>
 void run_columns(const SpmmArgs& args, const RowRange& range) {
+  constexpr bool kFar = Isa::GCN_ISA != Isa::portable;  // a fallback is not worth two forms
   const auto with_values =
-      range.far ? ColumnBlock<Columns, true, true>::run : ColumnBlock<Columns, false, true>::run;
+      range.far ? ColumnBlock<Columns, kFar, true>::run : ColumnBlock<Columns, false, true>::run;
   constexpr bool kIsWide = Columns::kVecs > kNarrowVecs;
-  const auto without = range.far ? ColumnBlock<Columns, true, kIsWide>::run
+  const auto without = range.far ? ColumnBlock<Columns, kFar, kIsWide>::run
                                  : ColumnBlock<Columns, false, kIsWide>::run;
   (args.value ? with_values : without)(args, range);
 }
@@ -181,7 +182,8 @@ void spmm_typed(const SpmmArgs& args, const RowRange& range) {
     if (args.width > 16 * kLanes) return WideRows<T, kLanes>::run(args, range);
     // Two halves, a few rows at a time so that their indices stay in cache.
     SpmmArgs left = args;
-    left.width = args.width / (2 * kLanes) * kLanes;
+    static_assert(kMaxVecs >= 8, "each half must fit in a block");
+    left.width = ceil_div(args.width, kLanes) / 2 * kLanes;
     const SpmmArgs right = columns_of(args, left.width, args.width - left.width);
     for (RowRange few = range; few.first < range.last; few.first = few.last) {
       few.last = lesser(few.first + 16, range.last);
@@ -199,7 +201,8 @@ void spmm_rows(const SpmmArgs& args, const RowRange& range) {
 #endif
   with_format(args.dtype, [&](auto* format) {
     using T = Pointee<decltype(format)>;
-    spmm_typed<T, kBytes / sizeof(SumType<T>), kMaxVecs>(args, range);
+    // The widest blocks take longest to compile, so the other types go in two halves sooner.
+    spmm_typed<T, kBytes / sizeof(SumType<T>), (sizeof(T) == 4 ? kMaxVecs : 8)>(args, range);
   });
 }
 
@@ -231,7 +234,8 @@ void copy_tile(const SpmmArgs& args, const void* scale, int64_t first, int64_t l
 
 template <Isa kIsa>
 void spmm_kernel(const SpmmArgs& args, const RowRange& range) {
-  spmm_rows<kTraits<kIsa>.bytes, (kTraits<kIsa>.registers > 16 ? 16 : 12)>(args, range);
+  constexpr int kMaxVecs = kIsa == Isa::portable ? 8 : kTraits<kIsa>.registers > 16 ? 16 : 12;
+  spmm_rows<kTraits<kIsa>.bytes, kMaxVecs>(args, range);
 }
 template void spmm_kernel<Isa::GCN_ISA>(const SpmmArgs&, const RowRange&);
 
