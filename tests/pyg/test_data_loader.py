@@ -28,7 +28,8 @@ def assert_same(found, expected):
             assert_same(*({**vars(store), "_parent": None} for store in (a, b)))
     elif isinstance(expected, dict):
         assert set(found) == set(expected)
-        assert [k for k in found if k[0] != "_"] == [k for k in expected if k[0] != "_"]
+        orders = [[key for key in each if str(key)[0] != "_"] for each in (found, expected)]
+        assert orders[0] == orders[1]
         for key in expected:
             assert_same(found[key], expected[key])
     elif isinstance(expected, (list, tuple)):
@@ -202,6 +203,31 @@ def test_subclasses(form):
 
     compare(pairs, follow_batch=["other"])
     compare(lambda: form(molecules(Named)))
+
+
+class Counted(Data):
+    def __inc__(self, key, value, *args, **kwargs):
+        return len(value) if key == "place" else super().__inc__(key, value, *args)
+
+
+@FORMS
+@pytest.mark.parametrize("kind", [Data, Counted])
+def test_odd_names_and_numbers(form, kind):
+    def graphs():
+        return form([g.update({3: torch.ones(2), "place": ids(9)}) for g in molecules(kind)])
+
+    compare(graphs)
+    compare(graphs, follow_batch="place", exclude_keys="edge_attr")  # PyG takes their letters
+
+
+def test_a_dataset_of_one_graph_gives_its_whole_storage():
+    def make():
+        dataset = packed(molecules())
+        dataset.slices = {name: cuts[[0, -1]] for name, cuts in dataset.slices.items()}
+        dataset._data.added = torch.ones(3)
+        return dataset
+
+    compare(make)
 
 
 class Stream(IterableDataset):

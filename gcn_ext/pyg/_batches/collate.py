@@ -81,7 +81,7 @@ class _Collation:
                 continue
             if self.has_own_rules:
                 found[name] = self._by_own_rules(key, name, column) or self._by_pyg(key, name)
-            elif "batch" in name:
+            elif "batch" in str(name):
                 found[name] = self._by_pyg(key, name)
             elif self._holds_ids(key, name):
                 later.append((name, column))
@@ -95,8 +95,8 @@ class _Collation:
 
     def _holds_ids(self, key: StoreKey, name: str) -> bool:
         if self.is_typed:
-            return isinstance(key, tuple) and "index" in name
-        return "index" in name or name == "face"
+            return isinstance(key, tuple) and "index" in str(name)
+        return "index" in str(name) or name == "face"
 
     def _ends(self, key: StoreKey) -> tuple[StoreKey, ...]:
         """The stores whose nodes a store's ids name."""
@@ -121,9 +121,12 @@ class _Collation:
     def _by_own_rules(self, key: StoreKey, name: str, column: Column) -> Joined | None:
         """For a subclass, which is asked about each graph as PyG would ask it."""
         values, items, stores = column.values, self.graphs.items, self.graphs.stores(key)
-        if type(values[0]) is not Tensor or values[0].layout != torch.strided:
+        first = values[0]
+        # PyG shows the subclass a number as a vector, and any name as a string.
+        is_plain = type(first) is Tensor and first.layout == torch.strided and first.dim()
+        if not (is_plain and isinstance(name, str)):
             return None
-        dim = items[0].__cat_dim__(name, values[0], stores[0])
+        dim = items[0].__cat_dim__(name, first, stores[0])
         if type(dim) is not int:
             return None
         steps = [
@@ -182,7 +185,7 @@ class _Collation:
 
     def _check_shapes(self, key: StoreKey, name: str, values: list[Any]) -> None:
         graphs, first = self.graphs, values[0]
-        dim = graphs.items[0].__cat_dim__(name, first, graphs.stores(key)[0])
+        dim = graphs.items[0].__cat_dim__(str(name), first, graphs.stores(key)[0])
 
         def fixed(value: Any) -> object:
             """What must be the same in every graph."""

@@ -99,7 +99,7 @@ def _check_names(
     for place, row in enumerate(rows):
         if row.keys() == names:
             continue
-        for name in sorted((row.keys() ^ names).difference(excluded)):
+        for name in sorted((row.keys() ^ names).difference(excluded), key=str):
             lacks, has = (0, place) if name in row else (place, 0)
             raise KeyError(
                 f"{graphs.name(lacks)} lacks {attribute(key, name)}, which {graphs.name(has)} "
@@ -116,6 +116,8 @@ def from_storage(
         return None
     stored = dataset.indices()
     rows = list(map(index, map(stored.__getitem__, places)))
+    if not any(rows) and dataset.len() == 1:  # it then gives its storage, whatever the cuts say
+        return None
     # Once the dataset has made a graph, it gives that one, whatever happens to its storage.
     kept = [] if made is None else [(i, made[r]) for i, r in enumerate(rows) if made[r] is not None]
     if len(kept) == len(rows):

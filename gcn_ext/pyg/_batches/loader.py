@@ -82,8 +82,8 @@ class _Collater(Collater):  # type: ignore[misc]
             and is_stock_collation(type(first))
             and _may_read_tensors()
         ):
-            graphs = from_items(list(batch), numbers, self.exclude_keys or ())
-            return collate(graphs, self.follow_batch or ())
+            graphs = from_items(list(batch), numbers, set(self.exclude_keys or ()))
+            return collate(graphs, set(self.follow_batch or ()))
         return super().__call__(batch)
 
 
@@ -108,9 +108,9 @@ class _Batches:
             and is_stock_dataset(dataset)
             and _may_read_tensors()
         ):
-            graphs = from_storage(dataset, places, numbers, collater.exclude_keys or ())
+            graphs = from_storage(dataset, places, numbers, set(collater.exclude_keys or ()))
             if graphs:
-                return collate(graphs, collater.follow_batch or ())
+                return collate(graphs, set(collater.follow_batch or ()))
         return collater([dataset[place] for place in places], numbers)
 
 
