@@ -131,8 +131,12 @@ def _as_points(x: Tensor, cosine: bool) -> Tensor:
         )
     x = x.detach() if x.dtype == torch.float64 else x.detach().float()
     x = x.unsqueeze(1) if x.dim() == 1 else x
-    # Among vectors of one length, the nearest is that of the smallest angle.
-    return torch.nn.functional.normalize(x, dim=1, eps=1e-30) if cosine else x
+    if not cosine:
+        return x
+    # Among vectors of one length, the nearest is that of the smallest angle. The first division
+    # keeps the squares in range, and makes NaN of a vector of zeros, which has no angle.
+    x = x / x.abs().amax(1, keepdim=True)
+    return x / torch.linalg.vector_norm(x, dim=1, keepdim=True)
 
 
 def _graph_of_each(batch: Tensor | None, points: Tensor) -> Tensor:

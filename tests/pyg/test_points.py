@@ -87,6 +87,13 @@ def test_options(way, real_device):
     assert knn_graph(line, 1, torch.tensor([0, 5, 5, 2**40])).tolist() == [[2, 1], [1, 2]]
 
 
+@pytest.mark.parametrize("length", [1, 1e25, 1e-35])
+def test_only_angles_count_for_the_cosine(way, length):
+    """The last point has no angle, so even an opposite one is nearer."""
+    x = length * torch.tensor([[1, 0], [0.3, 1], [-2, 0.1], [0, 0]])
+    assert knn_graph(x, 2, cosine=True)[0, :6].tolist() == [1, 2, 0, 2, 1, 0]
+
+
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_a_point_that_is_not_finite_is_the_farthest(way, value):
     x = torch.randn(100, 2)
