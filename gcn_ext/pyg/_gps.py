@@ -19,6 +19,7 @@ from .._stock import CALL, Skipped
 from ._internals import SkippedInPyg
 
 SKIPPED = SkippedInPyg("GPSConv", methods=["forward"])
+_PAIRS_PER_ROW = 128  # take about the memory that torch needs for a padded node of 64 channels
 
 
 class _SkippedAttention(Skipped):
@@ -94,10 +95,14 @@ def _plan(layer: pyg.GPSConv, x: Any, batch: Any) -> Plan:
     record_of(layer).graphs = by_graph  # for the next layer
     starts = by_graph.csr(False).rowptr.long()
     sizes = starts.diff()
-    pairs, padded = int(sizes.dot(sizes)), len(sizes) * int(sizes.max()) ** 2
+    pairs, places, p = int(sizes.dot(sizes)), int(sizes.max()), _rate(layer.attn)
+    padded_rows = len(sizes) * places
     # One large graph among small ones makes torch pad them all.
-    if pairs > len(batch) * most_places(_rate(layer.attn)) and 4 * pairs > padded:
+    if pairs > len(batch) * most_places(p) and 4 * pairs > padded_rows * places:
         return Plan(STOCK, "its graphs are so large that torch's dense attention is faster")
+    # We keep an edge for each pair. Without dropout, torch keeps only the padded rows.
+    if not p and pairs > padded_rows * _PAIRS_PER_ROW:
+        return Plan(STOCK, "a graph is so large that torch's dense attention needs less memory")
     return Plan(WHOLE, None, by_graph.derive("complete", lambda: _complete(batch, starts, pairs)))
 
 

@@ -71,6 +71,7 @@ def test_what_stays_with_pyg(monkeypatch):
         ours(torch.randn(4, 8), None, torch.tensor([0, 1, 0, 1]))
     assert "not sorted" in report(ours)[""]
     assert "large" in compare(layer(), [70, 70])
+    assert "memory" in compare(layer(), [700] + [2] * 4)
     assert "other keys" in compare(layer(attn_kwargs={"add_bias_kv": True}))
     assert "Performer" in compare(layer(attn_type="performer", attn_kwargs={"dropout": 0.0}))
     dense = gps_conv.to_dense_batch
