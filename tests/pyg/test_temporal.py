@@ -219,6 +219,13 @@ def test_an_induced_batch_has_every_past_edge_between_its_nodes():
     assert sorted(batch.e_id.tolist()) == kept.nonzero().flatten().tolist()
 
 
+def test_as_many_edges_as_nodes_have_their_times_under_an_edges_name():
+    data = Data(edge_index=torch.tensor([[1, 0], [0, 1]]), edge_time=torch.tensor([9, 0]))
+    data.num_nodes = 2
+    loader = NeighborLoader(data, [-1], input_time=torch.tensor([5, 5]), time_attr="edge_time")
+    assert loader([0, 1]).e_id.tolist() == [1]
+
+
 def test_negative_links_join_nodes_that_exist_by_then():
     data = Data(edge_index=random_edges(50, 99), num_nodes=50, time=torch.arange(50))
     links, times = random_edges(9, 40), torch.randint(9, 30, (40,))
