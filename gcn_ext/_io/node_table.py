@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .cells import are_counted, is_number, name_key, whole_number
+from .edge_columns import is_named
 from .labels import read_labels, read_split
 from .layout import rows
 from .records import Array, NodeData
@@ -71,6 +72,8 @@ def read_nodes(table: Table, columns: Columns, needs_ids: bool) -> NodeData:
         taken = {*features.values(), *roles.values(), *unused}
         if role not in roles and (column := _usual_column(table, role, taken, columns)) is not None:
             roles[role] = column
+    if "label" in roles and columns.label_column is None and columns.feature_names is None:
+        _check_usual_label(table, roles["label"], "id" in roles)
     if needs_ids and "id" not in roles:
         # A first column whose words all differ is a safe guess: if it is wrong, no edge will match.
         if 0 in taken or sum(not is_number(c) for c in table.values(0)) < max(len(table.sample), 3):
@@ -137,8 +140,9 @@ def _starts_with_header(table: Table, columns: Columns, known: set[str]) -> bool
     if not recurs and known.intersection(map(name_key, top)):
         return True
     if not recurs and (not numbers or are_counted(numbers)):
-        above_words = len(top) == 2 and below and not any(is_number(row[1]) for row in below)
-        if above_words and top[0] and not ID_NAME.search(top[0]):
+        over_numbers = [any(map(is_number, column)) for column in zip(*below, strict=True)]
+        is_alike = over_numbers in ([False, False], [bool(numbers), False])
+        if is_alike and top[0] and not ID_NAME.search(top[0]):
             fix = "say which with --header or --no-header"
             raise ValueError(f"line {table.first.line} may be a header or a node's label; {fix}")
         if len(numbers) != 2:
@@ -162,6 +166,15 @@ def _usual_column(table: Table, role: str, taken: set[int], columns: Columns) ->
         if found and not (group == ("y",) and "x" in keys):  # beside x, y is a coordinate
             return found[0]
     return first if first_is_id else 0 if role == "id" and first and 0 not in taken else None
+
+
+def _check_usual_label(table: Table, column: int, has_ids: bool) -> None:
+    """An edge list has a column called target too, and Gephi's Label holds the nodes' names."""
+    name, fix = table.names[column], "name the column of classes with --label-column"
+    if name_key(name) == "target" and is_named(table.names) and not has_ids:
+        raise ValueError(f"this looks like an edge list; give the node table before it, or {fix}")
+    if len(table.values(column)) == len(table.sample) > 20:
+        raise ValueError(f"the column {name!r} differs from row to row; {fix}, or --ignore it")
 
 
 def _is_feature(table: Table, column: int) -> bool:

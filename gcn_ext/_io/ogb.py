@@ -21,7 +21,7 @@ def read(raw: Path) -> tuple[NodeData, Edges]:
         raise ValueError("OGB's data sets with several kinds of node, or in binary, are not read")
     count = _table(raw / "num-node-list", np.int64)
     labels = _table(raw / "node-label", np.float64)
-    if count.size != 1 or labels.shape[1] != 1 or (labels % 1 > 0).any():
+    if count.size != 1 or labels.shape[1] != 1 or np.isinf(labels).any() or (labels % 1 > 0).any():
         raise ValueError("only OGB's tasks with one graph, and one class for each node, are read")
     archive = {"num_nodes": count, "y": np.nan_to_num(labels, nan=-1).astype(np.int64)}
     archive["edge_index"] = _table(raw / "edge", np.int64).T
@@ -40,4 +40,6 @@ def read(raw: Path) -> tuple[NodeData, Edges]:
 def _table(stem: Path, dtype: Any) -> Array:
     path = min(stem.parent.glob(f"{stem.name}.csv*"), default=stem.with_suffix(".csv.gz"))
     with files.parsing(path.name):
-        return np.loadtxt(io.BytesIO(files.read(path)), dtype, delimiter=",", ndmin=2)
+        return np.loadtxt(
+            io.BytesIO(files.read(path)), dtype, comments=None, delimiter=",", ndmin=2
+        )

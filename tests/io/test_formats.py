@@ -269,8 +269,13 @@ def test_ogb_folders(tmp_path, split, count):
         assert (nodes.labels.tolist(), nodes.classes) == ([1, -1, 0, 1], ["2", "7"])
         assert nodes.features[:, 0].tolist() == [0.5, 2, 4, 6]
         assert [part.tolist() for part in nodes.split] == [[3, 0], [], [2]]
-    write("raw/node-label", "0,1 1,1 0,0 1,0")
-    with pytest.raises(ValueError, match="one class for each node"):
+    for labels in ("0,1 1,1 0,0 1,0", "0 inf 1 1"):
+        write("raw/node-label", labels)
+        with pytest.raises(ValueError, match="one class for each node"):
+            load_nodes(tmp_path)
+    write("raw/node-label", "0 1 1 1")
+    write("raw/edge", "0,1 #N/A,1")
+    with pytest.raises(ValueError, match=r"edge\.csv\.gz.*#N/A"):
         load_nodes(tmp_path)
 
 

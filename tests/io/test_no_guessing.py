@@ -271,3 +271,13 @@ def test_the_first_row_of_a_file_of_labels(tmp_path, first):
     with pytest.raises(ValueError, match="--header or --no-header"):
         load_nodes(path, label_column=1)
     assert load_nodes(path, header=False).ids.tolist() == [first.split()[0], "bob", "cy"]
+
+
+@pytest.mark.parametrize(
+    ("header", "message"), [("source,target", "an edge list"), ("Id,Label", "from row to row")]
+)
+def test_ends_and_names_do_not_pass_for_classes(tmp_path, header, message):
+    (path := tmp_path / "n.csv").write_text(header + "".join(f"\n{i},{i}" for i in range(30)))
+    with pytest.raises(ValueError, match=f"{message}.*--label-column"):
+        load_nodes(path)
+    assert len(load_nodes(path, label_column=1, id_column=0).classes) == 30
