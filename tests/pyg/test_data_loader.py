@@ -303,8 +303,14 @@ def test_a_patch_of_pygs_collation_runs(monkeypatch):
     assert type(next(iter(batches))) is tuple
 
 
-def _wants_its_dataset(worker):
+def _wants_its_dataset(given):
     assert isinstance(get_worker_info().dataset, InMemoryDataset)
+    return given
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+def test_a_transform_in_a_worker_finds_its_dataset():
+    compare(lambda: packed(molecules(), _wants_its_dataset), num_workers=1)
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")

@@ -98,6 +98,9 @@ class _Batches:
 
     def __getitems__(self, numbers: Any) -> Any:
         dataset, collater = self.dataset, self.collater
+        worker: Any = torch_data.get_worker_info()
+        if worker and worker.dataset is self:
+            object.__setattr__(worker, "dataset", dataset)  # for a transform that asks torch
         places = numbers = list(numbers)
         while type(dataset) is _SUBSET:
             dataset, places = dataset.dataset, [dataset.indices[place] for place in places]
