@@ -157,6 +157,10 @@ version_of: Callable[[Tensor], int] = attrgetter("_version")
 schema_of = attrgetter("_schema")
 _use_count = _find(STAND_INS, "Tensor._use_count")
 _backward_pass = _find(STAND_INS, "_C._current_graph_task_id", lambda: -1)
+# Whether the backward pass that is running has retain_graph=True.
+keeps_graph: Callable[[], bool] = _find(
+    SHORTCUTS, "_C._autograd._get_current_graph_task_keep_graph", _perhaps
+)
 _saved_tensor_hooks = _find(STAND_INS, "_C._autograd._top_saved_tensors_default_hooks")
 for _path in (
     "Tensor._version",

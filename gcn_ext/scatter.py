@@ -5,14 +5,15 @@ indices runs along `dim`. Any other index has the first dimensions of `src`, or 
 There are `dim_size` groups, or as many as `out` has, or else the largest index plus one.
 """
 
+import inspect
 from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
-from ._graph.modes import is_eager, without_own_mode
+from ._graph.modes import in_dynamo, is_eager, own_mode, without_own_mode
 from ._native.tensors import FLOATS, sum_type
 from ._ops.ends import at_edges, product_at_targets, sum_at_nodes
 from ._ops.grouping import Grouping
@@ -40,8 +41,14 @@ _Result = TypeVar("_Result")
 
 def _unwatched(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Runs a function outside the function mode of `accelerate`."""
+    names = list(inspect.signature(function).parameters)
 
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def call(*args: Any, **kwargs: Any) -> _Result:
+        if not in_dynamo() and (mode := own_mode()) and mode.tape:
+            named = dict(zip(names, args, strict=False)) | kwargs
+            if (out := named.get("out")) is not None:
+                named["out"] = without_own_mode(partial(mode.tape.for_writing, out))
+                return without_own_mode(function, **named)
         return without_own_mode(function, *args, **kwargs)
 
     # Dynamo counts recompilations by code object, so each function gets its own.

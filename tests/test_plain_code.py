@@ -1,7 +1,9 @@
 """accelerate on graph code that is written in plain torch."""
 
 import copy
+import gc
 import random
+import weakref  # noqa: F401
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: F401
 from gcn_ext import accelerate, report, restore
 from gcn_ext._accelerate import dense, indexing, watch
 from gcn_ext._accelerate.edges import steps, values
+from gcn_ext.scatter import scatter_sum  # noqa: F401
 
 NODES, NEIGHBOURS, WIDTH = 12, 5, 4
 EDGES = NODES * NEIGHBOURS
@@ -351,3 +354,90 @@ def test_a_norm_an_activation_and_dropout_make_one_tensor(norm, monkeypatch):
         close(results(model, given)[0], fused[0])
         torch.manual_seed(1)
         close(torch.autograd.grad(model(*given).sin().sum(), given[1])[0], fused[5])
+
+
+class Sums(nn.Module):
+    """Its own code makes it enter the mode, also in the second run of a checkpoint."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 4)
+
+    def forward(self, rows, col):
+        return zeros(rows).index_add_(0, col, self.last(self.norm(self.first(rows)).tanh()))
+
+
+@pytest.mark.parametrize("rows", ["x[row] * e", "x[row].sin()", "x.detach()[row]", "m.layer(e)"])
+def test_a_checkpoint_runs_the_same_way_twice(rows):
+    theirs = Model(f"checkpoint(m.sums, {rows}, col, use_reentrant=False)")
+    theirs.sums = Sums()
+    same_results(accelerate(copy.deepcopy(theirs.double())), theirs, inputs())
+
+
+@pytest.mark.parametrize("y", ["y = x[row]", "y = m.layer(e); y.relu()"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.vmap(lambda a, y=y: (a * y).sum(0))(x)",
+        "torch.func.jvp(lambda a, y=y: a * y, (e,), (e,))[1]",
+        "torch.func.grad(lambda a, y=y: (a * y).sum())(e)",
+        "m.one(torch.cat([y, e[:, :0]], 1))",
+    ],
+)
+def test_transforms_and_empty_parts_take_a_stand_in(y, use):
+    same_results(*pair(f"{y}; {use}"), inputs())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "nn.init.uniform_(h)",
+        "F.embedding(row, h, max_norm=0.1)",
+        "F.batch_norm(e, h[0], h[1].abs(), training=True)",
+        "scatter_sum(e.detach(), col, 0, h)",
+        "y * 2; scatter_sum(e.detach(), col, 0, out=y)",
+    ],
+)
+def test_edits_that_no_name_gives_away(edit):
+    same_results(*pair(f"h = x.detach(); y = h[row]; {edit}; m.one(y)"), inputs())
+
+
+def test_a_loss_that_is_kept_keeps_no_operand():
+    source = "h = e * 2; m.seen.append(weakref.ref(h.untyped_storage())); y = m.layer(h); "
+    model = pair(source + "y.relu().sum()")[0]
+    loss = model(*inputs())
+    loss.backward(retain_graph=True)
+    assert model.seen[0]() is not None
+    loss.backward()
+    gc.collect()
+    assert model.seen[0]() is None
+
+
+class Loop(Model):
+    """One call trains on many batches, and counts the live tensors midway and at the end."""
+
+    def forward(self, x, steps):
+        alive = []
+        for step in range(steps):
+            row, col = torch.randint(NODES, (2, EDGES))
+            self.net(torch.cat([x[row], x[col]], 1)).sin().sum().backward()
+            if step in (steps // 2, steps - 1):
+                gc.collect()
+                alive.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+        return alive
+
+
+def test_a_loop_inside_one_call_keeps_nothing_of_earlier_batches():
+    earlier, later = accelerate(Loop().double())(inputs()[0], 60)
+    assert later < earlier + 20
+
+
+def test_features_that_edges_carry_through_the_layers_are_formed_once(monkeypatch):
+    layer = "e = e + x[row] * x[col]; x = x.index_add(0, col, e).tanh(); "
+    (ours, theirs), calls, gather_sum = pair(layer * 16 + "x"), [], values.gather_sum
+    monkeypatch.setattr(values, "gather_sum", lambda *a: calls.append(a) or gather_sum(*a))
+    monkeypatch.setattr(steps.Gather, "__call__", lambda *_: pytest.fail("gathered as written"))
+    given = inputs()
+    close(ours(*given), theirs(*given))
+    assert len(calls) == 2 * 16
+    same_results(ours, theirs, given)

@@ -23,7 +23,8 @@ from .edges.tape import tape_of
 from .edges.values import chain_of
 from .watch import Watch, replace
 
-# From these sizes on, a kernel saves more than its call from Python costs. Products count their
+# From these sizes on, a kernel saves more than its call from Python costs. A product's size is
+# its multiplications, and any other call's is the numbers in its input.
 LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 21), "chain": 1 << 18, "activation": 1 << 20}
 _PLAIN = Tensor, nn.Parameter
 
@@ -44,7 +45,7 @@ def _is_large(kind: str, mode: Watch, args: Any) -> bool:
 
 
 def _is_on_edges(mode: Watch, x: Tensor) -> bool:
-    return bool(mode.tape) and x.shape[:-1].numel() in mode.tape.graphs.lengths
+    return mode.tape is not None and x.shape[:-1].numel() in mode.tape.graphs.lengths
 
 
 def _linear(mode: Watch, input: Any, weight: Any, bias: Any = None) -> Tensor | None:

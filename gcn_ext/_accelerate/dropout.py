@@ -17,10 +17,9 @@ from .._torch import WATCHING, why_off
 from .classes import Change, Method, Wrapper, class_of, has_change
 from .dense import can_continue, continued
 from .edges.stand_in import StandIn
+from .handlers import HANDLERS, Handler
 from .plan import KERNEL, STOCK, Plan, record_of
 from .watch import (
-    HANDLERS,
-    Handler,
     Watch,
     Watched,
     can_be_watched,

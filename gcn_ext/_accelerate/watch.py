@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.utils.checkpoint
@@ -14,28 +14,18 @@ from torch.overrides import handle_torch_function
 
 from .._graph.modes import OwnMode, in_dynamo, is_eager, own_mode, without_own_mode
 from .._ops.adjacency import GraphPart
-from .._torch import MISSING, STAND_INS, WATCHING, uncompiled
+from .._torch import MISSING, STAND_INS, WATCHING, saved_tensor_hooks, uncompiled
 from .classes import Change, Method, Wrapper, class_of
+from .edges.tape import Tape
+from .handlers import HANDLERS, Handler
 from .plan import KERNEL, Plan, record_of
 
 # With fewer numbers in each input, the mode costs a model more time than our kernels save.
 LARGE = 2048
-HANDLERS: dict[object, "Handler"] = {}  # by the torch function
 # While this process holds parts of distributed graphs, what sees each call first, once for each.
 ACROSS_RANKS: list[Callable[..., Any]] = []
 _PASSED_ON: set[object] = set()  # functions that have turned out to need nothing of the mode
 _RUN_AGAIN = vars(torch.utils.checkpoint), vars(torch.autograd.function)
-
-
-class Handler(NamedTuple):
-    """What to try in place of a torch function."""
-
-    # It gets the mode and the arguments, and gives NotImplemented to leave them to torch.
-    run: Callable[..., Any]
-    # It gets the mode and the positional arguments, and says quickly whether to try.
-    is_worth: Callable[["Watch", Any], bool] = lambda mode, args: not in_dynamo()
-    takes_stand_ins: bool = False
-    is_pure: bool = False  # the function gives a new tensor, and changes none of its inputs
 
 
 def replace(
@@ -52,9 +42,7 @@ def replace(
         out = run(mode, *args, **kwargs) if args and kwargs.keys() <= names else None
         if out is None:
             return NotImplemented
-        if not hasattr(
-            type(mode.module), "propagate"
-        ):  # such a layer has one entry for all its work
+        if not _is_layer(mode.module):  # which has one entry for all its work
             record_of(mode.module).plans[entry] = moved
         return out
 
@@ -62,13 +50,18 @@ def replace(
     HANDLERS.update(dict.fromkeys(functions, Handler(handler, *more, **flags)))
 
 
+def _is_layer(module: nn.Module) -> bool:
+    return hasattr(type(module), "propagate")
+
+
 class Watch(OwnMode):
     """Sees the torch calls of one thread, while a method of an accelerated module runs."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module, self.is_traced, self.tape = module, in_dynamo(), None
-        self.is_for_layer = hasattr(type(module), "propagate")  # as for the network inside GINConv
+        self.module, self.is_traced = module, in_dynamo()
+        self.tape: Tape | None = None
+        self.is_for_layer = _is_layer(module)  # as for the network inside GINConv
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not in_dynamo():
@@ -141,24 +134,40 @@ def watching(module: nn.Module, function: Method, /, *args: Any, **kwargs: Any) 
     mode = None if in_dynamo() else own_mode()
     if mode is None:
         new = Watch(module)
+        if not (in_dynamo() or STAND_INS in MISSING) and saved_tensor_hooks():
+            new.tape = Tape()  # this may be a checkpoint's second run, and the first had a tape
         with new:
             if ACROSS_RANKS:
                 given = (*args, *kwargs.values())
                 new.part = next((value for value in given if isinstance(value, GraphPart)), None)
             out = function(*args, **kwargs)
         if new.tape:
-            new.tape.close(0)
+            new.tape.close()
         return out
+    if is_checkpointed(watching.__code__):
+        return _as_outermost(mode, module, function, args, kwargs)
     outer, mode.module = mode.module, module
-    first = len(mode.tape.interests) if mode.tape else 0
     try:
-        out = function(*args, **kwargs)
+        return function(*args, **kwargs)
     finally:
         mode.module = outer
-    # When a checkpoint runs this call again, it will be the outermost.
-    if mode.tape and len(mode.tape.interests) > first and is_checkpointed(watching.__code__):
-        without_own_mode(mode.tape.close, first)
-    return out
+
+
+def _as_outermost(mode: Watch, module: nn.Module, function: Method, args: Any, kwargs: Any) -> Any:
+    """A checkpoint runs this call again on its own, and both runs must save the same tensors.
+
+    So nothing that the mode has seen before the call may decide what runs inside it.
+    """
+    before = mode.module, mode.is_for_layer, mode.tape
+    mode.module, mode.is_for_layer = module, _is_layer(module)
+    mode.tape = None if STAND_INS in MISSING else Tape(mode.tape)
+    try:
+        out = function(*args, **kwargs)
+        if mode.tape:
+            without_own_mode(mode.tape.close)
+        return out
+    finally:
+        mode.module, mode.is_for_layer, mode.tape = before
 
 
 def may_be_large(values: Any) -> bool:

@@ -381,7 +381,8 @@ def test_sizes_that_only_pyg_knows():
 
 
 def test_a_change_that_cannot_be_seen_coming_is_refused():
-    layer = accelerate(Layer("y = x_j + e; F.embedding(index, e, max_norm=0.1); y.relu()").double())
+    edit = r"torch.jit.CompilationUnit('def edit(x): return x.mul_(2)\n').edit(e.detach())"
+    layer = accelerate(Layer(f"y = x_j + e; {edit}; y.relu()").double())
     with pytest.raises(RuntimeError, match="clone that tensor"):
         layer(*inputs())
 

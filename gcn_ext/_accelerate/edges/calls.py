@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..._torch import namespace_of
@@ -27,9 +28,7 @@ _PURE = _ARITHMETIC - {"einsum", "dropout"} | _PRODUCTS | _JOINS | _SUMS | {"pow
 
 
 class Kind(NamedTuple):
-    name: (
-        str  # without underscores, and without the mark of an operator's reversed or in-place form
-    )
+    name: str  # without underscores, or the "r" or "i" of an operator such as __radd__
     writes: bool  # to its first argument
     only_looks: bool  # at shapes and types
     asks_for_gradient: bool
@@ -55,6 +54,18 @@ def kind_of(func: Any) -> Kind:
     if name == "__get__":
         return _kind_of_name(getattr(func.__self__, "__name__", ""), "", True)
     return _kind_of_name(name, namespace_of(packet), False)
+
+
+def written(func: Any, in_place: bool, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that a call may change. `in_place` is about its first."""
+    if (getattr(func, "__module__", None) or "").startswith("torch.distributed"):
+        return [args, kwargs]
+    found = [kwargs.get("out"), kwargs.get("running_mean"), kwargs.get("running_var")]
+    if in_place:
+        found.append(args[0] if args else kwargs)
+    if kwargs.get("max_norm") is not None or func is F.batch_norm:
+        found.append(args[1:3])  # an embedding's weight, or the running statistics
+    return found
 
 
 def keeps_values(kind: Kind, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -13,7 +13,7 @@ from torch.autograd import Function
 from torch.utils.weak import TensorWeakRef
 
 from ..._ops.fused import recomputed_gradients
-from ..._torch import light_apply
+from ..._torch import keeps_graph, light_apply
 from .stand_in import StandIn
 from .steps import Contents, Context, Ends, Gather, Interest, Step, aten
 
@@ -38,7 +38,7 @@ def repeated(tape: Any, x: Tensor, table: Ends) -> StandIn:
     out = _stand_in((tape, step, lambda grad, needs: (grad,)), x)
     interest = Interest()
     interest.tensors.append(TensorWeakRef(x))
-    tape.interests.append(interest)
+    tape.interests[interest] = None
     step.interests.append(interest)
     return out
 
@@ -69,14 +69,32 @@ def put_off(tape: Any, func: Any, args: Sequence[Any], shape: Sequence[int]) -> 
 class _StandIn(Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, Step, Context, Any], *inputs: Tensor) -> StandIn:
-        tape, step, context, ctx.run_backward = call
+        tape, step, context, ctx.way_back = call
         ctx.set_materialize_grads(False)
         return StandIn(Contents(tape, step, context), step.shape, step.dtype, inputs[0].device)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        needs = ctx.needs_input_grad[1:]
-        return None, *([None] * len(needs) if grad is None else ctx.run_backward(grad, needs))
+        needs, way_back = ctx.needs_input_grad[1:], _take_way_back(ctx)
+        return None, *([None] * len(needs) if grad is None else way_back(grad, needs))
+
+
+def _take_way_back(ctx: Any) -> Any:
+    """It holds the steps' operands, which must go when torch frees its own saved tensors.
+
+    Otherwise a program that keeps each step's loss would keep those too.
+    """
+    way_back = ctx.way_back
+    if not keeps_graph():
+        ctx.way_back = _refuse
+    return way_back
+
+
+def _refuse(*args: object) -> None:
+    raise RuntimeError(
+        "Trying to backward through the graph a second time; specify retain_graph=True in the "
+        "first backward pass"
+    )
 
 
 def _stand_in(call: tuple[Any, Step, Any], *inputs: Tensor | None) -> StandIn:
@@ -102,14 +120,15 @@ def bypassing(
 
 class _Bypass(Function):
     @staticmethod
-    def forward(ctx: Any, result: Tensor, stand_in: StandIn, *way_back: Any) -> Tensor:
-        ctx.interests, ctx.pull_back = way_back
+    def forward(ctx: Any, result: Tensor, stand_in: StandIn, *more: Any) -> Tensor:
+        ctx.interests, ctx.way_back = more
         return result.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
+        pull_back = _take_way_back(ctx)
         if any(interest.is_shown for interest in ctx.interests):
-            return None, ctx.pull_back(grad), None, None
+            return None, pull_back(grad), None, None
         return grad, None, None, None
 
 

@@ -13,13 +13,24 @@ from ..._torch import share_memory
 from .operands import Operand
 from .steps import Ends
 
+_MOST_KEPT = 8
+
+
+class _Latest(dict[Any, Any]):
+    """Forgets its oldest entries, since one call may loop over many batches."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key not in self and len(self) == _MOST_KEPT:
+            del self[next(iter(self))]
+        super().__setitem__(key, value)
+
 
 class Graphs:
     def __init__(self, operand: Callable[[Tensor], Operand]) -> None:
         self._operand = operand
-        self._ends: dict[tuple[Any, ...], Ends] = {}
-        self._groups: dict[Ends, Topology] = {}
-        self._pairs: dict[tuple[Ends, Ends], Edges] = {}
+        self._ends: dict[tuple[Any, ...], Ends] = _Latest()
+        self._groups: dict[Ends, Topology] = _Latest()
+        self._pairs: dict[tuple[Ends, Ends], Edges] = _Latest()
         self.lengths: set[int] = set()  # of all those indices
 
     def ends(self, index: Tensor, count: int) -> Ends:

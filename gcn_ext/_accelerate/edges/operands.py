@@ -40,7 +40,7 @@ class Operand:
 class _Recipe(NamedTuple):
     """How to compute a tensor again, from inputs that backward keeps anyway."""
 
-    storage: "weakref.ref[torch.UntypedStorage]"  # whose address may be reused once it is gone
+    storage: "weakref.ref[torch.UntypedStorage]"  # of the result, with which the recipe goes
     chain: Chain
     inputs: list[Operand | None]
 
@@ -83,8 +83,9 @@ class Operands:
         )
         if keeps_input and out.is_cpu and not self._recipe_of(x):
             inputs = [t if t is None else self.new(t.detach()) for t in (x, *vectors)]
-            storage = weakref.ref(out.untyped_storage())
-            self._recipes[storage_of(out)] = _Recipe(storage, chain, inputs)
+            key, recipes = storage_of(out), self._recipes
+            storage = weakref.ref(out.untyped_storage(), lambda _: recipes.pop(key, None))
+            recipes[key] = _Recipe(storage, chain, inputs)
         return out
 
     def has_recipe(self, tensors: Iterable[Tensor]) -> bool:

@@ -31,7 +31,7 @@ _IN_PLACE = {
 }
 _SHAPE_ONLY = {aten.empty_like, aten.zeros_like, aten.ones_like, aten.rand_like, aten.randn_like}
 _SHAPE_ONLY |= {aten.new_empty, aten.new_zeros, aten.new_ones, aten.new_full}
-_MOST_STEPS = 48  # a replay computes a shared step once for each use
+MOST_STEPS = 48  # a replay computes a shared step once for each use
 
 
 class StandIn(Tensor):
@@ -144,7 +144,7 @@ def _show_interest_first(name: str) -> None:
 _READERS = "numpy", "tolist", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__repr__"
 for _name in (*_READERS, "__reduce_ex__", "__deepcopy__"):
     _forward_to_real(_name)
-for _name in ("register_hook", "retain_grad", "requires_grad_", "detach_"):
+for _name in ("register_hook", "retain_grad", "requires_grad_", "detach_", "set_"):
     _show_interest_first(_name)
 
 
@@ -234,7 +234,7 @@ def _put_off(func: Any, args: Any) -> StandIn | None:
         operands.append(arg)
     step = Step(pure, tuple(operands), *result)
     in_place = func in _IN_PLACE
-    if step.count > _MOST_STEPS:
+    if step.count > MOST_STEPS:
         return None
     if in_place and (
         first is not args[0]
@@ -255,6 +255,8 @@ def _can_wait(operand: Tensor, device: torch.device, any_order: bool) -> bool:
     """An operand in another memory order would pass that on, and dropout's masks follow it."""
     if type(operand) not in (Tensor, torch.nn.Parameter) or operand.layout != torch.strided:
         return False
+    if not operand.numel():  # as edge features of no columns, which the kernels do not take
+        return False
     if operand.device != device and not (operand.dim() == 0 and operand.is_cpu):
         return False
     if any_order or operand.is_contiguous():
@@ -269,10 +271,8 @@ def _result(func: Any, args: Any) -> tuple[torch.Size, torch.dtype] | None:
         return args[0].shape, args[0].dtype
     if func in ELEMENTWISE:
         a, b = args
-        if func is aten.sub.Tensor and {getattr(t, "dtype", type(t)) for t in args} & {
-            bool,
-            torch.bool,
-        }:
+        types = {getattr(arg, "dtype", type(arg)) for arg in args}
+        if func is aten.sub.Tensor and types & {bool, torch.bool}:
             return None
         shape = _broadcast(getattr(a, "shape", ()), getattr(b, "shape", ()))
         with _torch.no_torch_dispatch():
@@ -339,7 +339,7 @@ def _reshape_in_place(func: Any, args: Any, kwargs: dict[str, Any]) -> StandIn:
     x = args[0]
     if func.overloadpacket not in (aten.squeeze_, aten.unsqueeze_):
         name = func.overloadpacket.__name__
-        raise RuntimeError(f"after accelerate(), {name} cannot be called here; use {name[:-1]}")
+        raise RuntimeError(f"after accelerate(), {name} cannot be called here; clone first")
     with _torch.no_torch_dispatch():
         func(*args, **kwargs)
     return x

@@ -1,13 +1,13 @@
 """The operations that stand-ins have put off, and the tensors that those will read."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._graph.modes import without_autocast, without_own_mode
+from ..._graph.modes import is_eager, without_autocast, without_own_mode
 from ..._torch import held_by_python, saved_tensor_hooks
 from .operands import Operand
 
@@ -95,6 +95,12 @@ class Step:
     def unviewed(self) -> "Step":
         return self.given[0].unviewed() if self.func is aten.view.default else self
 
+    def with_earlier(self) -> Iterator["Step"]:
+        yield self
+        for arg in self.given:
+            if type(arg) is Step:
+                yield from arg.with_earlier()
+
     def replay(self, operand: Callable[["Step"], Tensor]) -> Tensor:
         args = [operand(arg) if type(arg) is Step else arg for arg in self.args]
         return self.func(*args).contiguous()
@@ -113,13 +119,13 @@ class Context(NamedTuple):
 
     with_grad: bool
     is_inference: bool
+    is_eager: bool  # and not inside a function transform or forward-mode AD
     hooks: object  # on autograd's saved tensors, as inside a checkpoint
 
     @staticmethod
     def now() -> "Context":
-        return Context(
-            torch.is_grad_enabled(), torch.is_inference_mode_enabled(), saved_tensor_hooks()
-        )
+        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), is_eager()
+        return Context(*modes, saved_tensor_hooks())
 
 
 class Contents:
@@ -139,7 +145,7 @@ class Contents:
 
     def __init__(self, tape: Any, step: Step, context: Context) -> None:
         self.tape, self.context, self.interest = tape, context, Interest()
-        tape.interests.append(self.interest)
+        tape.interests[self.interest] = None
         self.real: Tensor | None = None  # the values, computed as written
         self.is_read = False  # whether a gradient may come that belongs to this stand-in
         self.is_pinned = False  # whether torch has refused to make it an ordinary tensor

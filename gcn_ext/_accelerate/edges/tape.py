@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -11,37 +12,43 @@ from torch import Tensor
 from ..._graph.modes import is_eager, without_autocast
 from ..._ops.linear import linear
 from ..._ops.rowwise import Chain
-from ..._torch import (
-    has_gradient_hooks,
-    held_by_python,
-)
-from ..watch import HANDLERS, Watch
+from ..._torch import has_gradient_hooks, held_by_python
+from ..handlers import HANDLERS
 from . import calls
 from .gradients import bypassing, of_aggregate, put_off, repeated
 from .graphs import Graphs
 from .operands import Operands
-from .stand_in import StandIn, become_ordinary
+from .stand_in import MOST_STEPS, StandIn, become_ordinary
 from .steps import Context, Ends, Interest, Step
 from .values import Evaluation, chain_of, is_hidden, product_of
 
+if TYPE_CHECKING:
+    from ..watch import Watch
+
 
 class Tape:
-    def __init__(self) -> None:
-        self.interests: list[Interest] = []  # one for each stand-in
-        self.operands = Operands()
+    """One call may be a whole loop over batches, so this keeps nothing large of earlier steps."""
+
+    def __init__(self, outer: "Tape | None" = None) -> None:
+        self.outer = outer  # of the call around a checkpoint, whose operands this one guards too
+        self.operands: Operands = outer.operands if outer else Operands()
+        # One for each stand-in, the oldest first.
+        self.interests: WeakKeyDictionary[Interest, None] = WeakKeyDictionary()
         self.graphs = Graphs(self.operands.new)
+        # From the latest evaluation. Edge features that go from layer to layer build on these.
+        self._formed: dict[Step, Tensor] = {}
         self.cause: object = None  # the latest operation that needed real values
         self.miss: str | None = None  # the latest reason for forming each edge's message
         self.evaluations = self.savings = 0  # of ours, and those that spared the edges some work
 
-    def call(self, mode: Watch, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call(self, mode: "Watch", func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Lets a call wait if it can, and otherwise gives it ordinary tensors."""
         kind = calls.kind_of(func)
         if kind.only_looks:
             return func(*args, **kwargs)
         writes = kind.writes or bool(kwargs.get("inplace"))
         if writes or kwargs:
-            self.operands.before_write(_tensors_in((args[:1] if writes else (), kwargs.get("out"))))
+            self.operands.before_write(_tensors_in(calls.written(func, writes, args, kwargs)))
         if kind.asks_for_gradient:
             self._show_interest(list(_tensors_in((args, kwargs))))
         read = args[:1] if calls.takes_only_shapes(kind) else (args, kwargs)
@@ -67,10 +74,11 @@ class Tape:
         return self._run(mode, kind, func, args, kwargs)
 
     def _run(
-        self, mode: Watch, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+        self, mode: "Watch", kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
     ) -> Any:
         # A handler may make a stand-in, which must not take these hooks for its context.
-        if kind.is_pure and func not in HANDLERS and self.operands.has_recipe(_tensors_in(args)):
+        may_save = kind.is_pure and func not in HANDLERS
+        if may_save and self.operands.has_recipe(_tensors_in(args)) and is_eager():
             with self.operands.saving():
                 return func(*args, **kwargs)
         return mode.call(func, args, kwargs)
@@ -82,7 +90,7 @@ class Tape:
         return chain(x, *vectors)
 
     def _put_off(
-        self, mode: Watch, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+        self, mode: "Watch", kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
     ) -> Tensor | None:
         first = _step_of(args[0]) if args else None
         if kind.name in ("matmul", "bmm") and len(args) == 2 and not kwargs and _is_filter(*args):
@@ -98,7 +106,10 @@ class Tape:
 
         def can_wait(x: object) -> bool:
             step = _step_of(x)
-            return bool(step and step.gather and not (is_product and is_hidden(step)))
+            # A long line of steps ends here, on our ops, well before it would have to be replayed.
+            if not (step and step.gather and step.count <= MOST_STEPS // 3):
+                return False
+            return not (is_product and is_hidden(step))
 
         if not any(map(can_wait, _tensors_in(args))) or (kind.writes and not can_wait(args[0])):
             return None
@@ -107,7 +118,7 @@ class Tape:
             args = [self._as_gather(part) for part in args[0]], *args[1:]
         return func(*args, **kwargs)
 
-    def unless_final(self, mode: Watch, x: Tensor) -> Tensor:
+    def unless_final(self, mode: "Watch", x: Tensor) -> Tensor:
         """A stand-in without gathers lives only as long as a next step may join its pass."""
         step = _step_of(x)
         if step and not step.gather and (found := chain_of(step)):
@@ -136,31 +147,39 @@ class Tape:
             x.requires_grad and (contents.is_read or contents.interest.is_shown)
         ):
             return
-        if not is_eager() or (x.requires_grad and contents.context != Context.now()):
+        now = Context.now()
+        # A checkpoint has saved the stand-in itself, and both of its runs must get the same class.
+        if not now.is_eager or now.hooks != contents.context.hooks:
+            return
+        if x.requires_grad and now != contents.context:
             return
         assert step is not None
-        with_grad, passed = (
-            x.requires_grad,
-            [i for i in step.interests if i is not contents.interest],
-        )
+        with_grad = x.requires_grad
+        passed = [interest for interest in step.interests if interest is not contents.interest]
         with torch.inference_mode(contents.context.is_inference), torch.set_grad_enabled(with_grad):
-            with self._evaluation() as evaluation:
+            with self._evaluation(step) as evaluation:
                 value = evaluation.value(step)
+            self._formed.pop(step, None)  # the program may now edit it
             become_ordinary(contents, value, partial(bypassing, interests=passed))
 
     def ordinary(self, values: Any, may_change: bool = False) -> Any:
         """The same values without stand-ins. Unless they `may_change`, they can be copies."""
         return _mapped(values, lambda x: self._ordinary(x, may_change))
 
+    def for_writing(self, x: Tensor) -> Tensor:
+        """For code of ours that changes a tensor in place, where the mode does not see it."""
+        self.operands.before_write([x])
+        return self._ordinary(x, True)
+
     def _ordinary(self, x: Any, may_change: bool) -> Any:
         self.settle(x)
-        if type(x) is not StandIn:
+        if type(x) is not StandIn or not is_eager():  # a transform allows no Function of ours
             return x
         step, contents = x.waiting_step(), x.contents
         if may_change or step is None or contents.interest.is_shown:
             return x.real_tensor(self.cause)
         if contents.computed is None:
-            with self._evaluation() as evaluation:
+            with self._evaluation(step) as evaluation:
                 contents.computed = evaluation.value(step)
         contents.is_read = True
         return bypassing(contents.computed.view(x.shape), x, step.interests)
@@ -170,7 +189,7 @@ class Tape:
         step = _step_of(x)
         if step is None or any(interest.is_shown for interest in step.interests):
             step, x = None, self._ordinary(x, False)
-        with self._evaluation() as evaluation:
+        with self._evaluation(step) as evaluation:
             out = evaluation.reduced(step or x, targets, dim, reduce)
         if step is None:
             return out
@@ -187,10 +206,13 @@ class Tape:
         return f"needs each edge's features, for {cause}"
 
     @contextmanager
-    def _evaluation(self) -> Iterator[Evaluation]:
-        evaluation = Evaluation(self.graphs, self.chained)
+    def _evaluation(self, step: Step | None) -> Iterator[Evaluation]:
+        steps = step.with_earlier() if step and self._formed else ()
+        self._formed = {each: self._formed[each] for each in steps if each in self._formed}
+        evaluation = Evaluation(self.graphs, self.chained, dict(self._formed))
         with without_autocast(), self.operands.saving():
             yield evaluation
+        self._formed = evaluation.formed()
         self.evaluations += 1
         self.savings += evaluation.has_saved
         self.miss = evaluation.miss or self.miss
@@ -201,20 +223,23 @@ class Tape:
         wanted = set(map(id, tensors))
         for interest in self.interests:
             interest.is_shown |= any(id(reference()) in wanted for reference in interest.tensors)
+        if self.outer:
+            self.outer._show_interest(tensors)
 
-    def close(self, first: int) -> None:
-        """For the stand-ins from that one on. Those that the program keeps get their values."""
-        for interest in reversed(self.interests[first:]):
+    def close(self) -> None:
+        """The stand-ins that the program keeps get their values."""
+        for interest in reversed(list(self.interests)):
             for x in held_by_python(interest.tensors):
                 self.settle(x)
                 interest.is_shown = bool(interest.tensors)
                 if type(x) is StandIn:
                     x.contents.make_real(None)
-        del self.interests[first:]
+        self.interests.clear()
+        self._formed = {}
         self.operands.forget_recipes()
 
 
-def tape_of(mode: Watch) -> Tape:
+def tape_of(mode: "Watch") -> Tape:
     mode.tape = mode.tape or Tape()
     return mode.tape
 

@@ -46,11 +46,21 @@ class Block(NamedTuple):
 class Evaluation:
     """It runs where autograd sees it. An argument `x` is a step or an ordinary tensor."""
 
-    def __init__(self, graphs: Graphs, chained: Callable[..., Tensor]) -> None:
+    def __init__(
+        self, graphs: Graphs, chained: Callable[..., Tensor], known: dict[Step, Tensor]
+    ) -> None:
         self.graphs, self._chained = graphs, chained
         self.has_saved = False  # whether some work for each edge was done for each node instead
         self.miss: str | None = None  # why an aggregation needed each edge's message
-        self._values: dict[Step, Tensor] = {}
+        self._values = known
+
+    def formed(self) -> dict[Step, Tensor]:
+        """The values of arithmetic on gathered rows, without those that only gather or view."""
+        return {
+            step: value
+            for step, value in self._values.items()
+            if step.gather and step.func is not step.gather and step.func is not aten.view.default
+        }
 
     def value(self, x: Any) -> Any:
         if type(x) is not Step:
