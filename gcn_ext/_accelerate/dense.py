@@ -23,9 +23,9 @@ from .edges.tape import tape_of
 from .edges.values import chain_of
 from .watch import Watch, replace
 
-# From these sizes on, a kernel saves more than its call from Python costs. A product's size is
-# its multiplications, and any other call's is the numbers in its input.
-LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 21), "chain": 1 << 18, "activation": 1 << 20}
+# From these sizes on, a kernel saves more than its call from Python costs. Products count their
+# multiplications, and the others their numbers.
+LEAST = {"linear": 1 << (25 if BLAS_IS_TUNED else 21), "rowwise": 1 << 20}
 _PLAIN = Tensor, nn.Parameter
 
 
@@ -35,8 +35,7 @@ def _is_large(kind: str, mode: Watch, args: Any) -> bool:
     if in_dynamo() or not args or type(args[0]) not in _PLAIN or args[0].is_nested:
         return False
     if kind != "linear":
-        size = args[0].numel()
-        return bool(size >= LEAST[kind] or (size >= LEAST["chain"] and mode.moves_dropout()))
+        return bool(args[0].numel() >= LEAST[kind])
     if len(args) < 2 or type(args[1]) not in _PLAIN:
         return False
     return (
@@ -199,11 +198,11 @@ def _softplus(mode: Watch, input: Tensor, beta: float = 1, threshold: float = 20
     return _activation("softplus", mode, input) if (beta, threshold) == (1, 20) else None
 
 
-_FOR_PRODUCTS, _FOR_NORMS, _FOR_ACTIVATIONS = (partial(_is_large, kind) for kind in LEAST)
+_FOR_PRODUCTS, _FOR_ROWS = partial(_is_large, "linear"), partial(_is_large, "rowwise")
 replace("linear", _linear, [F.linear], _FOR_PRODUCTS)
 replace("linear", _matmul, [torch.matmul, Tensor.matmul, Tensor.__matmul__], _FOR_PRODUCTS)
-replace("batch_norm", _batch_norm, [F.batch_norm], _FOR_NORMS, is_pure=True)
-replace("layer_norm", _layer_norm, [F.layer_norm], _FOR_NORMS, is_pure=True)
+replace("batch_norm", _batch_norm, [F.batch_norm], _FOR_ROWS, is_pure=True)
+replace("layer_norm", _layer_norm, [F.layer_norm], _FOR_ROWS, is_pure=True)
 for _name, _run, *_functions in (
     ("relu", partial(_activation, "relu"), F.relu, torch.relu, Tensor.relu),
     ("tanh", partial(_activation, "tanh"), torch.tanh, Tensor.tanh),
@@ -214,4 +213,4 @@ for _name, _run, *_functions in (
     ("gelu", _gelu, F.gelu),
     ("softplus", _softplus, F.softplus),
 ):
-    replace(_name, _run, _functions, _FOR_ACTIVATIONS, takes_stand_ins=True, is_pure=True)
+    replace(_name, _run, _functions, _FOR_ROWS, takes_stand_ins=True, is_pure=True)

@@ -79,7 +79,7 @@ def propagate(layer: MessagePassing, inner: Method, args: Any, named: dict[str, 
             record.add(Plan(STAND_INS, record.not_whole))
         else:
             way = STAND_INS if tape.evaluations > evaluations else STOCK
-            record.add(Plan(way, f"its message {tape.why_formed()}"))
+            record.add(Plan(way, record.not_whole or f"its message {tape.why_formed()}"))
         record.graphs = tape.graphs.all()
         return out
 

@@ -1,6 +1,6 @@
 """Tells what a torch function means for stand-ins, from its name and its arguments."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,6 @@ class Kind(NamedTuple):
     is_foreign: bool  # it is another library's op
 
 
-@cache
 def _kind_of_name(name: str, namespace: str, is_attribute: bool) -> Kind:
     writes = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
     bare = name.strip("_")
@@ -48,6 +47,7 @@ def _kind_of_name(name: str, namespace: str, is_attribute: bool) -> Kind:
     return Kind("" if is_foreign else bare, writes, looks, name in _GRADIENTS, is_pure, is_foreign)
 
 
+@lru_cache(1024)
 def kind_of(func: Any) -> Kind:
     packet = getattr(func, "overloadpacket", func)
     name = getattr(packet, "__name__", "")

@@ -1,6 +1,7 @@
 """The ordinary tensors that a step or a backward pass will read later."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -58,12 +59,18 @@ class Operands:
     """Those of one call of a model, by their storage."""
 
     def __init__(self) -> None:
-        self._operands: dict[int, weakref.WeakSet[Operand]] = {}
+        self._operands: dict[int, weakref.WeakSet[Operand]] = defaultdict(weakref.WeakSet)
         self._recipes: dict[int, _Recipe] = {}
 
     def new(self, tensor: Tensor) -> Operand:
         operand = Operand(tensor)
-        self._operands.setdefault(storage_of(tensor), weakref.WeakSet()).add(operand)
+        # NumPy can write unseen to memory that it shares, which torch marks as not resizable.
+        # A copy that is made below autograd, as for a step, could pass on no gradient.
+        is_fixed = tensor.is_floating_point() and not tensor.requires_grad
+        if is_fixed and not tensor.untyped_storage().resizable():
+            operand.copy()
+        else:
+            self._operands[storage_of(tensor)].add(operand)
         return operand
 
     def before_write(self, targets: Iterable[Tensor]) -> None:

@@ -50,8 +50,8 @@ class Tape:
         if writes or kwargs:
             self.operands.before_write(_tensors_in(calls.written(func, writes, args, kwargs)))
         if kind.asks_for_gradient:
-            self._show_interest(list(_tensors_in((args, kwargs))))
-        read = args[:1] if calls.takes_only_shapes(kind) else (args, kwargs)
+            self._show_interest(_tensors_in((args, kwargs)))
+        read = args[:1] if calls.takes_only_shapes(kind) else (args, kwargs) if kwargs else args
         found = [x for x in _tensors_in(read) if type(x) is StandIn]
         if not found:
             return self._run(mode, kind, func, args, kwargs)
@@ -256,14 +256,16 @@ def _is_filter(rows: object, matrices: object) -> bool:
     return a.shape == (b.shape[0], 1, b.shape[1]) and product_of(b.unviewed()) is not None
 
 
-def _tensors_in(values: Any) -> Iterator[Tensor]:
+def _tensors_in(values: Any) -> list[Tensor]:
+    found = []
     for value in values:
         if isinstance(value, Tensor):
-            yield value
+            found.append(value)
         elif isinstance(value, (tuple, list)):
-            yield from _tensors_in(value)
+            found += _tensors_in(value)
         elif type(value) is dict:
-            yield from _tensors_in(value.values())
+            found += _tensors_in(value.values())
+    return found
 
 
 def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
