@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib.util
 import os
 import time
@@ -51,6 +52,11 @@ def pytest_collection_modifyitems(items):
 
     if STOP_AT:
         items.sort(key=turn)
+
+
+def pytest_collection_finish():
+    """What has been imported stays, and each full collection would walk through it again."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

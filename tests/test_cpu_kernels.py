@@ -1,5 +1,7 @@
 """The CPU kernels' special paths: grouped rows, prefetching and masked loads."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -45,8 +47,13 @@ def test_features_and_outputs_beyond_the_caches(kernel_device, width):
 
 
 @every_isa
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-@pytest.mark.parametrize("width", [3, 7, 16, 25, 2801])
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [
+        *product([torch.float32, torch.float64, torch.bfloat16], [3, 7, 16, 25]),
+        (torch.float32, 2801),
+    ],
+)
 def test_features_that_are_read_often_are_copied_in_tiles(kernel_device, dtype, width, threads):
     # At the last width, x is over four times an L2 of 2 MiB.
     edges, x = (

@@ -40,7 +40,7 @@ def test_other_modules_use_only_private_names_of_our_own():
 
 # Each name is hidden in a process of its own, and only while gcn_ext is imported: torch needs it.
 HIDING = """
-import copy, json, operator, os, sys, traceback, warnings
+import copy, gc, json, operator, os, sys, traceback, warnings
 import torch, torch._dynamo
 from torch_geometric import nn
 torch.set_num_threads(1)
@@ -67,6 +67,7 @@ def check(path):
         assert text == "accelerated" or path in text, text
 
 expected = step(stock)
+gc.disable()  # which would make each process copy the pages that it shares
 for path in json.loads(sys.argv[1]):
     if not os.fork():
         try:

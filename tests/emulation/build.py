@@ -17,6 +17,10 @@ from helpers import ROOT
 HERE = Path(__file__).parent
 CACHE = ROOT / "build" / "emulation"
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# ASan catches the accesses that these three warn of. They, and its own checks as inline code, would
+# more than treble the time to compile.
+SANITIZE += ["-fno-sanitize=null,pointer-overflow,object-size"]
+SANITIZE += ["--param=asan-instrumentation-with-call-threshold=0"]
 
 
 def nvcc():

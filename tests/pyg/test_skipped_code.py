@@ -72,6 +72,7 @@ def places_of(layer, arguments):
         layer(*arguments)
     finally:
         sys.setprofile(None)
+    known = set(map(id, seen))
     modules = [
         module
         for name, module in list(sys.modules.items())
@@ -82,7 +83,7 @@ def places_of(layer, arguments):
         (owner, name)
         for owner in (*modules, *classes)
         for name, value in vars(owner).items()
-        if (value.__code__ if type(value) is FunctionType else value) in list(seen)
+        if id(value.__code__ if type(value) is FunctionType else value) in known
         if callable(value) and name != "__getattr__"
     ]
 
@@ -272,14 +273,22 @@ def test_this_release_of_pyg_is_known():
     assert unknown == []
 
 
-NEXT_RELEASE = """
-import copy, torch, gcn_ext
-from torch_geometric import nn
-x, edges = torch.randn(9, 4), torch.randint(9, (2, 30))
-for theirs in (nn.GCNConv(4, 3), nn.SAGEConv(4, 3), nn.AGNNConv()):
-    ours = gcn_ext.accelerate(copy.deepcopy(theirs))
-    torch.testing.assert_close(ours(x, edges), theirs(x, edges))
-    print(gcn_ext.report(ours)[""])
+# Each changed copy of PyG is imported in a process of its own, which starts with torch loaded.
+NEXT_RELEASES = """
+import copy, os, sys, torch, torch._dynamo, gcn_ext
+torch.set_num_threads(1)
+for folder in sys.argv[1:]:
+    if not os.fork():
+        sys.path.insert(0, folder)
+        from torch_geometric import nn
+        assert nn.__file__.startswith(folder)
+        x, edges = torch.randn(9, 4), torch.randint(9, (2, 30))
+        for theirs in (nn.GCNConv(4, 3), nn.SAGEConv(4, 3), nn.AGNNConv()):
+            ours = gcn_ext.accelerate(copy.deepcopy(theirs))
+            torch.testing.assert_close(ours(x, edges), theirs(x, edges))
+            print(gcn_ext.report(ours)[""], flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0, folder
 """
 EDITS = {
     "a layer": ("nn/conv/gcn_conv.py", "pow_(-0.5)", "pow_(-0.4)", [True] * 3),
@@ -290,16 +299,16 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("edit", EDITS)
 @only_cpu
-def test_a_release_that_changes(edit, tmp_path):
-    pattern, old, new, is_accelerated = EDITS[edit]
-    source, folder = Path(torch_geometric.__file__).parent, tmp_path / "torch_geometric"
-    shutil.copytree(source, folder)
-    edited = [p for p in folder.glob(pattern) if p.is_file() and old in p.read_text()]
-    assert edited
-    for path in edited:
-        path.write_text(path.read_text().replace(old, new))
-    lines = run_python("-c", NEXT_RELEASE, cwd=tmp_path).splitlines()
-    assert [line.startswith("accelerated") for line in lines] == is_accelerated
+def test_releases_that_change(tmp_path):
+    for edit, (pattern, old, new, _) in EDITS.items():
+        folder = tmp_path / edit / "torch_geometric"
+        shutil.copytree(Path(torch_geometric.__file__).parent, folder)
+        edited = [p for p in folder.glob(pattern) if p.is_file() and old in p.read_text()]
+        assert edited
+        for path in edited:
+            path.write_text(path.read_text().replace(old, new))
+    lines = run_python("-c", NEXT_RELEASES, *(tmp_path / edit for edit in EDITS)).splitlines()
+    expected = [each for *_, is_accelerated in EDITS.values() for each in is_accelerated]
+    assert [line.startswith("accelerated") for line in lines] == expected
     assert all(line.startswith("accelerated") or ": " in line for line in lines)
