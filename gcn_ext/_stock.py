@@ -10,7 +10,7 @@ import hashlib
 import linecache
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -125,7 +125,7 @@ def named_by(function: FunctionType, kind: type) -> Iterator[Place]:
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
         owner: Any = None  # of the attribute that the next instruction may load
-        for step in dis.get_instructions(code):
+        for step in _instructions(code):
             name = step.argval
             owner = home if step.opname == "LOAD_GLOBAL" else owner
             if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
@@ -137,6 +137,11 @@ def named_by(function: FunctionType, kind: type) -> Iterator[Place]:
                 last = name[-1] if isinstance(name, tuple) and name else name  # some load two
                 is_variable = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
                 owner = kind if is_variable and last == "self" else None
+
+
+@lru_cache(1024)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
 
 
 class _Globals:
