@@ -48,7 +48,15 @@ RACES = [
     Race(
         "attention",
         50,
-        ["GATConv", "GATv2Conv", "TransformerConv", "SAGEConv-max", "GINEConv", "GENConv"],
+        [
+            "GATConv",
+            "GATv2Conv",
+            "TransformerConv",
+            "SAGEConv-max",
+            "GINEConv",
+            "GENConv",
+            "EdgeConv",
+        ],
         most=3,
     ),
     Race(

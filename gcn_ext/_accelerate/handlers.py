@@ -1,9 +1,19 @@
 """The table of torch functions that the function mode offers to our kernels."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._graph.modes import in_dynamo
+
+
+class Mode(Protocol):
+    """What the tape of stand-ins needs of the function mode."""
+
+    tape: Any
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any: ...
+    def may_wait(self) -> bool: ...
+    def moves_dropout(self) -> bool: ...
 
 
 class Handler(NamedTuple):

@@ -7,6 +7,7 @@
 #include "cpu/nearest.h"
 #include "cpu/relations.h"
 #include "cpu/statistics.h"
+#include "rows.h"
 
 namespace gcn::test {
 namespace {
@@ -470,6 +471,8 @@ void test_all(const std::string& isa, Dtype dtype) {
                                                               : 37) {
     start(1, width);
     test_spmm(with_hub, dtype, width), test_sddmm(small, dtype, width);
+    test_gather_sum(small, dtype, width);
+    if (is_sum_type) test_rowwise(dtype, width);
     if (is_sum_type) test_linear(dtype, width), test_relations(small, dtype, width);
   }
   // Features beyond the cache are prefetched.

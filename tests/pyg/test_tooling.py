@@ -230,7 +230,9 @@ def test_what_no_kernel_could_run_says_why():
     for layer in model.values():
         layer(torch.randn(23, 4), awkward_edges())
     said = report(model)
-    assert said["softmax"].endswith("as its aggregation is 'softmax', not a sum, mean, max or min")
+    assert said["softmax"].endswith(
+        "part: its aggregation is 'softmax', not a sum, mean, max or min"
+    )
     assert said["own_aggregate"].endswith("formed for each edge, as it has its own aggregate()")
     assert said["own_propagate"].startswith("unchanged: its message does not go")
     assert {said[name] for name in ("softmax.aggr_module", "sum", "attention")} == {"accelerated"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -13,7 +13,7 @@ from ..._graph.modes import is_eager, without_autocast
 from ..._ops.linear import linear
 from ..._ops.rowwise import Chain
 from ..._torch import has_gradient_hooks, held_by_python
-from ..handlers import HANDLERS
+from ..handlers import HANDLERS, Mode
 from . import calls
 from .gradients import bypassing, of_aggregate, put_off, repeated
 from .graphs import Graphs
@@ -21,9 +21,6 @@ from .operands import Operands
 from .stand_in import MOST_STEPS, StandIn, become_ordinary
 from .steps import Context, Ends, Interest, Step
 from .values import Evaluation, chain_of, is_hidden, product_of
-
-if TYPE_CHECKING:
-    from ..watch import Watch
 
 
 class Tape:
@@ -41,7 +38,7 @@ class Tape:
         self.miss: str | None = None  # the latest reason for forming each edge's message
         self.evaluations = self.savings = 0  # of ours, and those that spared the edges some work
 
-    def call(self, mode: "Watch", func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call(self, mode: Mode, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Lets a call wait if it can, and otherwise gives it ordinary tensors."""
         kind = calls.kind_of(func)
         if kind.only_looks:
@@ -74,7 +71,7 @@ class Tape:
         return self._run(mode, kind, func, args, kwargs)
 
     def _run(
-        self, mode: "Watch", kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+        self, mode: Mode, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
     ) -> Any:
         # A handler may make a stand-in, which must not take these hooks for its context.
         may_save = kind.is_pure and func not in HANDLERS
@@ -90,7 +87,7 @@ class Tape:
         return chain(x, *vectors)
 
     def _put_off(
-        self, mode: "Watch", kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
+        self, mode: Mode, kind: calls.Kind, func: Any, args: Any, kwargs: dict[str, Any]
     ) -> Tensor | None:
         first = _step_of(args[0]) if args else None
         if kind.name in ("matmul", "bmm") and len(args) == 2 and not kwargs and _is_filter(*args):
@@ -118,7 +115,7 @@ class Tape:
             args = [self._as_gather(part) for part in args[0]], *args[1:]
         return func(*args, **kwargs)
 
-    def unless_final(self, mode: "Watch", x: Tensor) -> Tensor:
+    def unless_final(self, mode: Mode, x: Tensor) -> Tensor:
         """A stand-in without gathers lives only as long as a next step may join its pass."""
         step = _step_of(x)
         if step and not step.gather and (found := chain_of(step)):
@@ -239,7 +236,7 @@ class Tape:
         self.operands.forget_recipes()
 
 
-def tape_of(mode: "Watch") -> Tape:
+def tape_of(mode: Mode) -> Tape:
     mode.tape = mode.tape or Tape()
     return mode.tape
 
