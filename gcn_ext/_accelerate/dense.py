@@ -35,12 +35,13 @@ def _is_large(kind: str, mode: Watch, args: Any) -> bool:
     if in_dynamo() or not args or type(args[0]) not in _PLAIN or args[0].is_nested:
         return False
     if kind != "linear":
-        return bool(args[0].numel() >= LEAST[kind])
+        # An image's last dimension is too short to be a row for our kernels.
+        return bool(args[0].numel() >= LEAST[kind] and args[0].dim() < 4)
     if len(args) < 2 or type(args[1]) not in _PLAIN:
         return False
-    return (
-        _is_on_edges(mode, args[0]) or args[0].shape[:-1].numel() * args[1].numel() >= LEAST[kind]
-    )
+    rows = args[0].shape[:-1].numel()
+    least = LEAST[kind] * (4 if rows < 1024 else 1)  # packing the weight is then a large part
+    return rows * args[1].numel() >= least or _is_on_edges(mode, args[0])
 
 
 def _is_on_edges(mode: Watch, x: Tensor) -> bool:

@@ -166,6 +166,8 @@ class Evaluation:
             return None
         if wide.shape[-1] < 2 or step.shape not in (wide.shape[:-1], (*wide.shape[:-1], 1)):
             return None
+        if any(2 * ends.length < ends.num_nodes for ends in wide.ends):
+            return None  # these few rows take less memory than keeping all the nodes' would
         factors = list(map(self._only, _factors(wide))) if step.func is aten.sum.dim_IntList else []
         triple = [each for each in factors if each and each.rows.shape[1] == wide.shape[-1]]
         try:
