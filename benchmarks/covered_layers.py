@@ -110,7 +110,7 @@ def main(words: Sequence[str] | None = None) -> int:
         given = arguments(name, graph.edge_index, graph.num_nodes, options.width)
         steps = [step_of(layer, **given) for layer in (ours, stock)]
         check(name, *(step() for step in steps))
-        mine, theirs = best_times(steps, 1, clock)
+        mine, theirs = best_times(steps, 3, clock)
         figures = f"{1e3 * theirs:>8.1f} {1e3 * mine:>8.1f} {theirs / mine:>6.1f}×"
         print(f"{name:<18} {figures}  {report(ours)['']}", flush=True)
         slow += [name] * (theirs < LEAST_GAIN * mine)

@@ -82,6 +82,9 @@ def main(words: Sequence[str] | None = None) -> None:
     print(f"{'':8}{'width':>6}{'PyG, ms':>10}{'ours, ms':>10}{'ratio':>8}{'spread':>8}")
     for width in options.widths:
         src, grad = (torch.rand(options.edges, width).sub_(0.5) for _ in range(2))
+        # A virtual machine can be slow to give memory for the first time, whoever asks for it.
+        for _ in range(2):
+            one_round(entrants("sum", index, groups, False), src.requires_grad_(), grad, clock)
         for name in options.reductions:
             rounds: list[list[float]] = []
             while len(rounds) < MOST_ROUNDS and sum(map(sum, rounds)) < SECONDS:

@@ -69,8 +69,8 @@ class Watch(OwnMode):
                 out = ACROSS_RANKS[0](self, func, args, kwargs or {})
                 if out is not NotImplemented:
                     return out
-            if not (kwargs or self.tape) and func in _PASSED_ON:
-                return func(*args)
+            if func in _PASSED_ON and not self.tape:
+                return func(*args, **kwargs) if kwargs else func(*args)
             if type(func) is FunctionType and not _is_in_torch(func.__globals__):
                 func = _under_the_patch(func, sys._getframe(1))
             elif func not in HANDLERS:

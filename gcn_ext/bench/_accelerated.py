@@ -39,9 +39,12 @@ LAYERS: dict[str, Callable[[Any, int], nn.Module]] = {
     "TransformerConv": lambda pyg, width: pyg.TransformerConv(width, 8, heads=8),
     "SAGEConv-max": lambda pyg, width: pyg.SAGEConv(width, width, aggr="max"),
     "GINEConv": lambda pyg, width: pyg.GINEConv(nn.Linear(width, width)),
+    # Under a max, float32 picks other winners than float64, and both sides would fail the check.
     "EdgeConv": lambda pyg, width: pyg.EdgeConv(_network(2 * width, width, width), "mean"),
     "CGConv": lambda pyg, width: pyg.CGConv(width, dim=width),
-    "PointNetConv": lambda pyg, width: pyg.PointNetConv(_network(width + 3, width, width)),
+    "PointNetConv": lambda pyg, width: pyg.PointNetConv(
+        _network(width + 3, width, width), aggr="mean"
+    ),
     "NNConv": lambda pyg, width: pyg.NNConv(width, 8, _network(width, 16, 8 * width)),
     "GENConv": lambda pyg, width: pyg.GENConv(width, width, learn_t=True, norm="layer"),
     "PNAConv": lambda pyg, width: pyg.PNAConv(
