@@ -48,8 +48,9 @@ void search(const NearestArgs& args, const Pass* begin, const Pass* end, Found& 
   const auto distances = aligned_array<T>(kQueries * largest);
   const auto found = aligned_array<int32_t>(kQueries * (largest + kPanel));
   int64_t counts[kQueries];
-  const T bound = args.radius < 0 ? std::numeric_limits<T>::infinity()
-                                  : std::nextafter(static_cast<T>(args.radius * args.radius), T{-1});
+  const T bound = args.radius < 0
+                      ? std::numeric_limits<T>::infinity()
+                      : std::nextafter(static_cast<T>(args.radius * args.radius), T{-1});
   const auto kernel = GCN_ACTIVE(nearest_kernel);
 
   for (const Pass* pass = begin; pass < end; ++pass) {
@@ -96,9 +97,8 @@ void run(const NearestArgs& args, int64_t* (*allocate)(void*, int64_t), void* co
   constexpr int64_t kGrain = 1 << 16;
   const int parts = threads_for(work, kGrain, threads);
   const auto first_of = [&](int64_t part) {
-    return std::partition_point(passes.data(), passes.data() + passes.size(), [&](const Pass& p) {
-      return p.work_before * parts < work * part;
-    });
+    return std::partition_point(passes.data(), passes.data() + passes.size(),
+                                [&](const Pass& p) { return p.work_before * parts < work * part; });
   };
   std::vector<Found> found(parts);
   const auto search_typed = args.dtype == Dtype::kFloat64 ? search<double> : search<float>;

@@ -26,8 +26,8 @@ struct NearestArgs {
 // The queries come in the clouds' order, each with its nearest point first and ties by their ids.
 void run(const NearestArgs& args, int64_t* (*allocate)(void*, int64_t), void* context, int threads);
 
-constexpr int kPanel = 64;       // points whose coordinates are stored side by side
-constexpr int kQueries = 16;     // that share one pass over a cloud
+constexpr int kPanel = 64;        // points whose coordinates are stored side by side
+constexpr int kQueries = 16;      // that share one pass over a cloud
 constexpr int kMostRanked = 384;  // candidates that the kernel sorts; a multiple of kPanel
 
 // One pass of up to kQueries queries over one cloud. `room` is its size, rounded up to panels.
@@ -42,7 +42,7 @@ struct NearestJob {
   int64_t self;     // the first query's own place in the cloud; negative if it may be found
   void* distances;  // [kQueries, room], squared; NaN counts as infinity
   // Each query's candidates, which include its neighbours. Up to kMostRanked come nearest first.
-  int32_t* found;  // [kQueries, room + kPanel]
+  int32_t* found;   // [kQueries, room + kPanel]
   int64_t* counts;  // [kQueries]
 };
 

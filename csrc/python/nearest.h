@@ -36,9 +36,15 @@ inline py::object nearest(py::handle x, py::handle y, py::handle table, int64_t 
     out.edges = Call::empty(out.like, Type::kInt64, {2, count});
     return out.edges.as<int64_t>();
   };
-  const cpu::NearestArgs args = {points.dtype(), points,    queries,
-                                 points.width,   clouds.data(), rows.rows,
-                                 std::min(most, points.rows), radius, skips_self};
+  const cpu::NearestArgs args = {points.dtype(),
+                                 points,
+                                 queries,
+                                 points.width,
+                                 clouds.data(),
+                                 rows.rows,
+                                 std::min(most, points.rows),
+                                 radius,
+                                 skips_self};
   threaded([&](int threads) { cpu::run(args, allocate, &output, threads); });
   return output.edges.object;
 }

@@ -2,7 +2,8 @@
 //
 // Distances are sums of squared differences, which lose no digits far from the origin as a product
 // of matrices would. Choosing among them takes no heap, whose branches cannot be predicted: the
-// minima of some groups of points give a bound that few points pass, and those are ranked by counting.
+// minima of some groups of points give a bound that few points pass, and those are ranked by
+// counting.
 #include "../nearest.h"
 
 #include "simd.h"
@@ -19,8 +20,8 @@ struct Search {
   static constexpr int kRows = 4;  // queries in a tile, beside kTile vectors of points
   static_assert(kQueries % kRows == 0 && kPanel % (kTile * kLanes) == 0);
 
-  static GCN_INLINE void measure_tile(const T* const* queries, const T* panel, int64_t width, T* out,
-                                      int64_t room) {
+  static GCN_INLINE void measure_tile(const T* const* queries, const T* panel, int64_t width,
+                                      T* out, int64_t room) {
     Vec sums[kRows][kTile] = {};
     for (int64_t c = 0; c < width; ++c) {
       GCN_UNROLL
