@@ -256,6 +256,9 @@ def test_generated_models(first):
     "source",
     [
         "y = x[row]; row.zero_(); m.one(y)",
+        "shared = x.detach().numpy(); y = m.one(x[row]); shared[:] = 0; y",
+        "shared = e.detach().numpy(); y = m.two(torch.cat([x[row], e], 1)); shared[:] = 0; y",
+        "[p.detach().numpy() for p in m.parameters()]; m.net(torch.cat([x[row], x[col]], 1))",
         "x = x.detach(); shared = x.numpy(); y = m.one(x[row]); shared[:] = 0; y",
         "y = x[row]; row.numpy()[:] = 0; m.one(y) + x[row]",
         "y = m.two(torch.cat([x[row], e], 1)).relu().sum(); x += 1; e += 1; y * x * e.sum()",

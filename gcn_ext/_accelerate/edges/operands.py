@@ -64,10 +64,7 @@ class Operands:
 
     def new(self, tensor: Tensor) -> Operand:
         operand = Operand(tensor)
-        # NumPy can write unseen to memory that it shares, which torch marks as not resizable.
-        # A copy that is made below autograd, as for a step, could pass on no gradient.
-        is_fixed = tensor.is_floating_point() and not tensor.requires_grad
-        if is_fixed and not tensor.untyped_storage().resizable():
+        if is_shared(tensor):
             operand.copy()
         else:
             self._operands[storage_of(tensor)].add(operand)
@@ -127,6 +124,12 @@ class Operands:
 
     def forget_recipes(self) -> None:
         self._recipes.clear()
+
+
+def is_shared(tensor: Tensor) -> bool:
+    """Whether NumPy may write to these features unseen. torch then marks them as not resizable."""
+    is_plain = tensor.is_floating_point() and _is_in_memory(tensor)
+    return is_plain and not tensor.untyped_storage().resizable()
 
 
 def _unpack(packed: Operand | _Recomputed) -> Tensor:

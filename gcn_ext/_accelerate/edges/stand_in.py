@@ -17,6 +17,7 @@ from torch.utils.weak import TensorWeakRef
 
 from ... import _torch
 from ..._graph.modes import without_own_mode
+from .operands import is_shared
 from .steps import ELEMENTWISE, PRODUCTS, SUMS, Contents, Context, Step, aten, concatenate
 
 _SAME_SHAPE = {aten.relu.default, aten.neg.default, aten.clone.default}
@@ -256,6 +257,8 @@ def _can_wait(operand: Tensor, device: torch.device, any_order: bool) -> bool:
     if type(operand) not in (Tensor, torch.nn.Parameter) or operand.layout != torch.strided:
         return False
     if not operand.numel():  # as edge features of no columns, which the kernels do not take
+        return False
+    if operand.requires_grad and is_shared(operand):  # a copy made here would get no gradient
         return False
     if operand.device != device and not (operand.dim() == 0 and operand.is_cpu):
         return False

@@ -17,7 +17,7 @@ from ..handlers import HANDLERS, Mode
 from . import calls
 from .gradients import bypassing, of_aggregate, put_off, repeated
 from .graphs import Graphs
-from .operands import Operands
+from .operands import Operands, is_shared
 from .stand_in import MOST_STEPS, StandIn, become_ordinary
 from .steps import Context, Ends, Interest, Step
 from .values import Evaluation, chain_of, is_hidden, product_of
@@ -111,6 +111,7 @@ class Tape:
         if not any(map(can_wait, _tensors_in(args))) or (kind.writes and not can_wait(args[0])):
             return None
         args = _mapped(args, lambda x: x if can_wait(x) else self._ordinary(x, False))
+        args = tuple(map(_unshared, args))
         if kind.name.startswith(("cat", "concat")):
             args = [self._as_gather(part) for part in args[0]], *args[1:]
         return func(*args, **kwargs)
@@ -243,6 +244,14 @@ def tape_of(mode: Mode) -> Tape:
 
 def _step_of(x: object) -> Step | None:
     return x.waiting_step() if type(x) is StandIn else None
+
+
+def _unshared(value: Any) -> Any:
+    """A step is noted below autograd, so a copy that needs a gradient must be made before."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_unshared, value))
+    must_copy = isinstance(value, Tensor) and value.requires_grad and is_shared(value)
+    return value.clone() if must_copy else value
 
 
 def _is_filter(rows: object, matrices: object) -> bool:
